@@ -1,0 +1,36 @@
+"""The bundled demo data. CREDITS.md beside this file gives its origin."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from genolib.io import sequences, text
+
+ECOLI = Path(__file__).with_name("ecoli_k12.fna.gz")
+ECOLI_GENES = Path(__file__).with_name("ecoli_k12.gff3.gz")
+ECOLI_CREDIT = "Escherichia coli K-12 MG1655 (NCBI RefSeq NC_000913.3; Blattner et al. 1997)."
+
+
+class Gene(NamedTuple):
+    name: str
+    start: int  # from 0
+    stop: int
+    reverse: bool
+
+
+def ecoli_genes() -> list[Gene]:
+    """The protein-coding genes that are in one piece, without the pseudogenes."""
+    rows = [line.rstrip().split("\t") for line in text.lines(ECOLI_GENES) if "\tCDS\t" in line]
+    pieces: dict[str, list[list[str]]] = {}
+    for row in rows:
+        pieces.setdefault(row[8].split(";")[0].removeprefix("ID=cds-"), []).append(row)
+    single = ((name, row) for name, (row, *more) in pieces.items() if not more and "pseudo=true" not in row[8])
+    return [Gene(name, int(row[3]) - 1, int(row[4]), row[6] == "-") for name, row in single]
+
+
+def write_ecoli_genes(path: Path) -> None:
+    genome = next(sequences.read_dna(ECOLI)).sequence.decode()
+    complement = str.maketrans("ACGT", "TGCA")
+    parts = ((gene, genome[gene.start : gene.stop]) for gene in ecoli_genes())
+    sequences.write_fasta(
+        path, ((g.name, part.translate(complement)[::-1] if g.reverse else part) for g, part in parts)
+    )
