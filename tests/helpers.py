@@ -1,0 +1,116 @@
+"""Simulated sequences, toy models and short runs."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from genolib import InputError, lm
+from genolib.lm import corpus, model
+
+ROOT = Path(__file__).parents[1]
+TINY = {"k": 3, "context": 32, "layers": 1, "width": 16, "mlp_width": 32, "batch_size": 4, "steps": 6, "device": "cpu"}
+
+
+def dna(length, seed=0):
+    return "".join(np.random.default_rng(seed).choice(list("ACGT"), length))
+
+
+def reverse_complement(sequence):
+    return sequence.translate(str.maketrans("ACGT", "TGCA"))[::-1]
+
+
+def fasta(path, sequences):
+    named = sequences.items() if isinstance(sequences, dict) else ((f"r{n}", s) for n, s in enumerate(sequences))
+    path.write_text("".join(f">{name}\n{sequence}\n" for name, sequence in named))
+    return path
+
+
+def corpus_of(folder, sequences):
+    corpus.write([fasta(folder / "in.fa", sequences)], folder / "corpus")
+    return corpus.Corpus(folder / "corpus")
+
+
+def toy_model(k=3, context=128, seed=0, layers=2):
+    """Untrained, with weights large enough that context matters."""
+    torch.manual_seed(seed)
+    toy = model.new(k=k, context=context, layers=layers, width=16, heads=2, mlp_width=32, compose=False)
+    for weight in toy.network.parameters():
+        if weight.ndim == 2:
+            torch.nn.init.normal_(weight, std=0.3)
+    return toy
+
+
+def train(**settings):
+    """Notebook 02's steps, with every part of its report drawn."""
+    run = lm.start_training(lm.TrainSettings(**TINY | settings))
+    try:
+        data = lm.load_data(run)
+        fit = lm.train(run, data)
+        result = lm.evaluate(run, data, fit)
+        run.report = repr([run, data.summary(), fit.summary(), result.summary()])
+        run.finish(result.metrics, result.headline)
+    finally:
+        run.close()
+    return run
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def weights(folder):
+    return load_file(folder / "model" / "model.safetensors")
+
+
+def gradient(network):
+    return torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
+
+
+def relative_error(found, wanted):
+    return float((found - wanted).norm() / wanted.norm())
+
+
+def refusal(function, *arguments, **options):
+    """The message of the InputError that a call must raise. It must be one line."""
+    try:
+        function(*arguments, **options)
+    except InputError as error:
+        assert "\n" not in str(error)
+        return str(error)
+    raise AssertionError("no InputError was raised")
+
+
+def papermill(folder, notebook="02_train_lm", **parameters):
+    """Start papermill in `folder`. What reaches the terminal goes to terminal.txt."""
+    (folder / "given.yaml").write_text(yaml.safe_dump(parameters))
+    command = [
+        sys.executable,
+        "-m",
+        "papermill",
+        ROOT / "notebooks" / f"{notebook}.ipynb",
+        "out.ipynb",
+        "-f",
+        "given.yaml",
+    ]
+    with (folder / "terminal.txt").open("w") as terminal:
+        return subprocess.Popen(command, cwd=folder, stdout=terminal, stderr=terminal)
+
+
+def outputs(folder):
+    return [
+        output for cell in json.loads((folder / "out.ipynb").read_text())["cells"] for output in cell.get("outputs", [])
+    ]
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.002)

@@ -1,0 +1,31 @@
+"""Slow, plain versions of the fast paths."""
+
+import torch
+
+from genolib.lm import kmers
+
+
+def loss_of_each(logits, targets, k=None, specials_count_as_a=False):
+    """Cross-entropy or, given k, the base-pair loss, from the tokens' spellings in float64."""
+    log_p = logits.double().log_softmax(-1)
+    if not k:
+        return -log_p[range(len(targets)), targets]
+    tokens = kmers.vocabulary(k)
+    spelt = [("A" if specials_count_as_a else "?") * k if token[0] == "<" else token for token in tokens]
+    losses = []
+    for row, target in zip(log_p, targets.tolist(), strict=True):
+        if target < 32 or target >= len(tokens):
+            losses.append(-row[target] / k)
+        else:
+            agreeing = [[v for v, word in enumerate(spelt) if word[j] == tokens[target][j]] for j in range(k)]
+            losses.append(-sum(row[ids].logsumexp(0) for ids in agreeing) / k)
+    return torch.stack(losses)
+
+
+def mean_loss(network, sequences, k=None, by_sequence=False, first_target=0, **options):
+    """Each sequence through the model on its own."""
+    parts = []
+    for ids in map(torch.as_tensor, sequences):
+        each = loss_of_each(network(ids[None]).logits[0, :-1], ids[1:], k, **options)
+        parts.append(each[(ids[1:] >= first_target) & (ids[1:] != 0) & (ids[1:] != 3)])
+    return torch.stack([part.mean() for part in parts]).mean() if by_sequence else torch.cat(parts).mean()

@@ -1,0 +1,77 @@
+import ast
+import doctest
+import re
+import subprocess
+import sys
+import tomllib
+from importlib import import_module
+
+import pytest
+import yaml
+from helpers import ROOT
+
+import genolib
+from genolib import lm
+
+SOURCES = sorted(ROOT.glob("genolib/*/*.py"))
+CONDA_NAMES = {
+    "pytorch": "torch",
+    "python-duckdb": "duckdb",
+    "matplotlib-base": "matplotlib",
+    "huggingface_hub": "huggingface-hub",
+}
+
+
+def test_environment_and_constraints_are_in_step_with_pyproject():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    environment = yaml.safe_load((ROOT / "environment.yml").read_text())
+    *conda, pip = environment["dependencies"]
+    conda = [re.sub(r"^[\w-]+", lambda name: CONDA_NAMES.get(name[0], name[0]), line) for line in conda[1:]]
+    wanted = project["dependencies"] + project["optional-dependencies"]["lab"]
+    assert {*conda, *pip["pip"]} - {"pip", "-e ."} == set(wanted)
+    assert environment["channels"] == ["conda-forge", "nodefaults"]
+    pins = (ROOT / "constraints.txt").read_text().lower().replace("_", "-").splitlines()
+    names = {line.split(">")[0] for line in wanted + project["optional-dependencies"]["test"]}
+    assert names <= {line.split("==")[0] for line in pins}
+    assert "torch==2.13.0" in pins
+
+
+def test_checking_parameters_does_not_import_torch():
+    code = "import sys; from genolib import lm; lm.TrainSettings(); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("package", [genolib, lm])
+def test_public_names_exist_and_are_documented(package):
+    manual = "".join(file.read_text() for file in ROOT.glob("docs/*.md"))
+    for name in package.__all__:
+        assert getattr(package, name).__name__ == name
+        assert re.search(rf"[`.]{name}\b", manual), name
+
+
+def test_imports_run_one_way():
+    below = {
+        "io": [],
+        "datasets": ["io"],
+        "run": ["io"],
+        "training": ["io", "run"],
+        "lm": ["io", "run", "training", "datasets"],
+    }
+    for file in SOURCES:
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("genolib"):
+                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                assert set(used) <= {"errors", "_lazy", file.parent.name, *below[file.parent.name]}, file
+
+
+@pytest.mark.parametrize("file", [file for file in SOURCES if ">>> " in file.read_text()], ids=lambda file: file.stem)
+def test_docstring_examples(file):
+    assert doctest.testmod(import_module(f"genolib.{file.parent.name}.{file.stem}")).failed == 0
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in ROOT.glob("docs/*.md") if "```python" in p.read_text()], ids=lambda p: p.stem
+)
+def test_examples_in_the_docs_run(page, mixed):
+    mixed.rename("genes.fa")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
