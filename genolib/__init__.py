@@ -3,7 +3,12 @@
 The public surface is the names here and those in `genolib.lm`; other modules may change.
 """
 
+import warnings
+
 from genolib._lazy import exports
+
+# tqdm says this when transformers imports it in a notebook, which would put a local path in every report.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 __version__ = "0.1.0"
 __all__, __getattr__ = exports(

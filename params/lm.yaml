@@ -5,11 +5,11 @@ sequences: ""
 k: 6
 context: 128
 layers: 2
-width: 64
+width: 48
 heads: 2
 mlp_width: 128
 
-steps: 2400
+steps: 1800
 batch_size: 16
 learning_rate: 0.01
 optimizer: muon

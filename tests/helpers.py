@@ -1,5 +1,6 @@
 """Simulated sequences, toy models and short runs."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -59,6 +60,24 @@ def train(**settings):
     finally:
         run.close()
     return run
+
+
+def use(**settings):
+    """Notebook 03's steps."""
+    run = lm.start_use(lm.UseSettings(device="cpu", **settings))
+    try:
+        job = lm.open_job(run)
+        parts = [getattr(lm, name)(job) for name in lm.__all__ if name.startswith("report_")]
+        run.report = repr([job.summary(), *parts])
+        run.finish(job.metrics, job.headline)
+    finally:
+        run.close()
+    return run
+
+
+def table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
 
 
 def metrics(folder):

@@ -1,5 +1,7 @@
 """Slow, plain versions of the fast paths."""
 
+import math
+
 import torch
 
 from genolib.lm import kmers
@@ -29,3 +31,25 @@ def mean_loss(network, sequences, k=None, by_sequence=False, first_target=0, **o
         each = loss_of_each(network(ids[None]).logits[0, :-1], ids[1:], k, **options)
         parts.append(each[(ids[1:] >= first_target) & (ids[1:] != 0) & (ids[1:] != 3)])
     return torch.stack([part.mean() for part in parts]).mean() if by_sequence else torch.cat(parts).mean()
+
+
+@torch.no_grad()
+def next_kmers(toy, before):
+    """Each k-mer's probability after the whole k-mers of `before`, by one plain forward pass."""
+    ids = torch.tensor([1, *kmers.to_ids(kmers.encode(before), toy.k)])
+    p = toy.network(ids[None]).logits[0, -1].double().softmax(0)
+    return dict(zip(kmers.vocabulary(toy.k)[32:], p[32:].tolist(), strict=False))
+
+
+def base_bits(toy, sequence):
+    """Each base's cost, from sums over the k-mers that start as the sequence does."""
+    bits, width = [], toy.context - 1
+    for token, at in enumerate(range(0, len(sequence), toy.k)):
+        # After the first window, each one moves on by the larger half of its width.
+        start = 0 if token < width else ((token - width) // (width - width // 2) + 1) * (width - width // 2)
+        chances, word, before = next_kmers(toy, sequence[start * toy.k : at]), sequence[at : at + toy.k], 1
+        for size in range(1, len(word) + 1):
+            mass = sum(p for kmer, p in chances.items() if kmer.startswith(word[:size]))
+            bits.append(math.log2(before / mass) if mass else math.nan)
+            before = mass
+    return bits

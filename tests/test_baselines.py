@@ -25,6 +25,11 @@ def test_the_chain_matches_counting_by_hand(texts, both_strands):
         np.testing.assert_allclose(chain.of_order(order).bits(kmers.encode(query)), wanted, rtol=1e-5)
 
 
+def test_the_chain_continues_a_repeat():
+    chain = markov.Chain.fit([kmers.encode("AACAGT" * 20)], False).of_order(3)
+    assert kmers.decode(chain.continuation(kmers.encode("GGNAC"), 9)) == "AGTAACAGT"
+
+
 def test_the_share_of_a_sequence_that_was_in_training():
     genome = dna(50_000)
     sample = seen.sample([kmers.encode(genome)], len(genome))

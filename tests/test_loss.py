@@ -75,7 +75,7 @@ def test_the_full_logits_never_exist():
             sizes.append(result.numel() if torch.is_tensor(result) else 0)
             return result
 
-    arguments = problem(6, 4096, 0)
+    arguments = problem(6, 16384, 0)
     with Watch():
         Criterion(6).fused(*arguments).total.backward()
-    assert 4128 < max(sizes) <= 4096 * 4128 / 8
+    assert 4128 < max(sizes) <= 16384 * 4128 / 10

@@ -7,13 +7,14 @@ from pathlib import Path
 import papermill as pm
 import pytest
 import yaml
-from helpers import ROOT, TINY, metrics, outputs, papermill, train
+from helpers import ROOT, TINY, metrics, outputs, papermill, train, use
 
 from genolib import lm
 
 NOTEBOOKS = {
     "01_prepare_corpus": (lm.CorpusSettings, "corpus"),
     "02_train_lm": (lm.TrainSettings, "lm"),
+    "03_use_lm": (lm.UseSettings, "use_lm"),
 }
 
 
@@ -65,6 +66,10 @@ def test_a_run_from_notebooks_with_an_awkward_path(tmp_path, genome):
     assert train(**given).path == run
 
 
-def test_the_demo_beats_the_markov_chain():
-    found = metrics(train(**dataclasses.asdict(lm.TrainSettings(steps=250))))
-    assert found["bits_per_base"] < found["markov_bits_per_base"] == pytest.approx(1.936, abs=0.001)
+def test_the_demos_beat_their_baselines():
+    found = metrics(use(demo_steps=300, phases=1, recovery_prompts=500))
+    assert found["shuffled_bits_per_base"] > found["markov_bits_per_base"] > found["bits_per_base"]
+    assert found["auroc"] > found["markov_auroc_high"]
+    assert found["share_seen"] < 0.1
+    (trained,) = map(metrics, Path("runs").glob("lm-*"))
+    assert trained["bits_per_base"] < trained["markov_bits_per_base"] == pytest.approx(1.936, abs=0.001)

@@ -13,7 +13,7 @@ from helpers import ROOT
 import genolib
 from genolib import lm
 
-SOURCES = sorted(ROOT.glob("genolib/*/*.py"))
+SOURCES = sorted(ROOT.glob("genolib/*/**/*.py"))
 CONDA_NAMES = {
     "pytorch": "torch",
     "python-duckdb": "duckdb",
@@ -58,10 +58,11 @@ def test_imports_run_one_way():
         "lm": ["io", "run", "training", "datasets"],
     }
     for file in SOURCES:
+        home = file.relative_to(ROOT).parts[1]
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("genolib"):
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                assert set(used) <= {"errors", "_lazy", file.parent.name, *below[file.parent.name]}, file
+                assert set(used) <= {"errors", "_lazy", home, *below[home]}, file
 
 
 @pytest.mark.parametrize("file", [file for file in SOURCES if ">>> " in file.read_text()], ids=lambda file: file.stem)

@@ -16,6 +16,16 @@ class Gene(NamedTuple):
     stop: int
     reverse: bool
 
+    def bases(self, genome: str) -> str:
+        part = genome[self.start : self.stop]
+        return part.translate(str.maketrans("ACGT", "TGCA"))[::-1] if self.reverse else part
+
+
+def ecoli() -> tuple[str, str]:
+    """The chromosome's name and sequence."""
+    (record,) = sequences.read_dna(ECOLI)
+    return record.id, record.sequence.decode()
+
 
 def ecoli_genes() -> list[Gene]:
     """The protein-coding genes that are in one piece, without the pseudogenes."""
@@ -28,9 +38,5 @@ def ecoli_genes() -> list[Gene]:
 
 
 def write_ecoli_genes(path: Path) -> None:
-    genome = next(sequences.read_dna(ECOLI)).sequence.decode()
-    complement = str.maketrans("ACGT", "TGCA")
-    parts = ((gene, genome[gene.start : gene.stop]) for gene in ecoli_genes())
-    sequences.write_fasta(
-        path, ((g.name, part.translate(complement)[::-1] if g.reverse else part) for g, part in parts)
-    )
+    _, genome = ecoli()
+    sequences.write_fasta(path, ((gene.name, gene.bases(genome)) for gene in ecoli_genes()))

@@ -49,6 +49,16 @@ def read_dna(path: Path) -> Iterator[Record]:
         _refuse_repeated_ids(path, kind, np.sort(names))
 
 
+def dna_from_text(sequence: str, name: str) -> bytes:
+    """A sequence given in a program, without its white space. Gaps are refused, since they would move positions."""
+    letters = "".join(sequence.split())
+    if bad := re.search(f"[^{_NUCLEOTIDES.translate(None, _GAPS).decode()}]", letters):
+        raise InputError(
+            f"{name} has {bad[0]!r} at position {bad.end()}, which is not a base. Give DNA or RNA, as text."
+        )
+    return letters.encode()
+
+
 def format_of(path: Path) -> str:
     if tables.is_parquet(path):
         return "table"
@@ -214,7 +224,7 @@ def _genbank(path: Path) -> Iterator[Record]:
 
 def _table(path: Path) -> Iterator[Record]:
     table = tables.read_table(path, _SEQUENCE_COLUMNS)
-    column, id_column = table.find(_SEQUENCE_COLUMNS) or 0, table.find(_ID_COLUMNS)
+    column, id_column = table.require(path, _SEQUENCE_COLUMNS), table.find(_ID_COLUMNS)
     for number, (place, cells) in enumerate(table.rows, 1):
         name, cell = "" if id_column is None else cells[id_column], cells[column]
         sequence = "" if len(cell) < 5 and cell.lower() in tables.MISSING else "".join(cell.split())

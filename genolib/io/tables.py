@@ -23,6 +23,17 @@ class Table(NamedTuple):
         """The column with the first of `names` that the table has."""
         return next((self.columns.index(name) for name in names if name in self.columns), None)
 
+    def require(self, path: Path, names: Sequence[str]) -> int:
+        found = self.find(names)
+        if found is None:
+            columns = brief(", ".join(self.columns), 80)
+            raise InputError(
+                f"{shown(path)}: has no `{names[0]}` column, only {columns}. Check the file and its header."
+            )
+        if self.columns.count(self.columns[found]) > 1:
+            raise InputError(f"{shown(path)}: has two columns named `{self.columns[found]}`. Rename one.")
+        return found
+
 
 def column_key(name: str) -> str:
     """A header without its letter case, spaces and punctuation."""
@@ -40,13 +51,7 @@ def is_parquet(path: Path) -> bool:
 def read_table(path: Path, needs: Sequence[str]) -> Table:
     """Stream a table. Its header is the first row that holds one of the names in `needs`."""
     table = _parquet(path) if is_parquet(path) else _delimited(path, needs)
-    found = table.find(needs)
-    if found is None:
-        raise InputError(
-            f"{shown(path)}: has no `{needs[0]}` column, only {brief(', '.join(table.columns), 80)}. Rename the column."
-        )
-    if table.columns.count(table.columns[found]) > 1:
-        raise InputError(f"{shown(path)}: has two columns named `{table.columns[found]}`. Rename one.")
+    table.require(path, needs)
     return table
 
 

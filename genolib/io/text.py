@@ -60,6 +60,12 @@ def head(path: Path) -> bytes:
         return next(parts, b"")[: 1 << 16]
 
 
+def magic(path: Path) -> bytes:
+    """The first bytes after decompression, of a file that need not be text."""
+    with closing(_decompressed(path)) as parts:  # type: ignore[type-var]
+        return next(parts, b"")[:8]
+
+
 def decode(raw: bytes) -> str:
     try:
         return raw.decode()

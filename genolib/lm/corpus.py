@@ -68,7 +68,7 @@ def write(files: Sequence[Path], folder: Path) -> None:
     with (folder / "bases.u8").open("wb") as bases, (folder / "ids.txt").open("w", encoding="utf-8") as ids:
         for number, file in enumerate(files):
             progress.update(number)
-            for record in _records(file):
+            for record in records_of(file):
                 counts["gaps"] += record.gaps
                 counts["empty_records"] += not record.sequence
                 if record.sequence:
@@ -93,13 +93,18 @@ def identity(blocks: Sequence[np.ndarray]) -> tuple[int, bool]:
     return int.from_bytes(min(one, other)[-8:], "little", signed=True), other < one
 
 
-def _records(path: Path) -> Iterator[Record]:
+def records_of(path: Path) -> Iterator[Record]:
+    """The records of a sequence file or of a corpus."""
     if not (folder := folder_of(path)):
         yield from read_dna(path)
         return
     corpus = Corpus(folder)
     for number, name in enumerate(corpus.ids):
-        yield Record(name, kmers.decode(corpus.scan(number, 0, corpus.records["length"][number])).encode(), "")
+        yield Record(
+            name,
+            kmers.decode(corpus.scan(number, 0, corpus.records["length"][number])).encode(),
+            f"record {number + 1}",
+        )
 
 
 def _append(sequence: bytes | bytearray, file: BinaryIO, counts: Counter[str]) -> list[int]:

@@ -10,13 +10,17 @@ from genolib.lm import corpus, export
 from genolib.run.folder import Input, Run
 
 
-def inputs_of(named: paths.Paths, default: Path | None = None) -> list[Input]:
+def inputs_of(named: paths.Paths, default: Path | None = None, *, longalign: bool = True) -> list[Input]:
     """Sequence files, corpus folders or a LongAlign folder, with their checksums."""
     if not named:
         return [Input(default, paths.checksum(default), f"bundled {default.name}")] if default else []
     found = []
     for path in paths.expand(named):
         folder = corpus.folder_of(path)
+        if not longalign and export.folder_of(path):
+            raise InputError(
+                f"{shown(path)}: only notebook 02 takes a LongAlign folder. Name sequence files or a corpus."
+            )
         if not folder and path.is_dir() and not export.folder_of(path):
             raise InputError(
                 f"{shown(path)}: is no corpus or LongAlign folder. To read its files, use {shown(path)}/*.fa"

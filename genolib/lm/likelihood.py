@@ -5,7 +5,7 @@ which costs twice the forward passes of windows laid end to end.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from genolib.lm.windows import Example
 
 BATCH_TOKENS = 4096
 T = TypeVar("T")
+V = TypeVar("V")
 # From a model, its states and their targets to [targets, values].
 Measure = Callable[[LanguageModel, Tensor, Tensor], Tensor]
 
@@ -33,17 +34,19 @@ def both_losses(model: LanguageModel, states: Tensor, targets: Tensor) -> Tensor
     return torch.cat([token_bits(model, states, targets) / (model.k or 1), marginal], 1)
 
 
-def windows(ids: np.ndarray, context: int) -> Iterator[Example]:
-    """Windows that start with <s>, labelled only where no earlier window was. There is always one."""
-    width, done = context - 1, 0
+def spans(tokens: int, context: int, first: int = 0) -> Iterator[tuple[int, int, int]]:
+    """Each window's start, its first token to score, and its stop. There is always one window."""
+    width, done = context - 1, first
     while True:
         start = max(done - width // 2, 0)
-        window = np.concatenate([[kmers.BOS], ids[start : start + width]])
-        labels = window.copy()
-        labels[: 1 + done - start] = kmers.IGNORE
-        yield Example(window, labels)
-        if (done := start + width) >= len(ids):
+        yield start, done, min(start + width, tokens)
+        if (done := start + width) >= tokens:
             return
+
+
+def window(ids: np.ndarray, labels: np.ndarray) -> Example:
+    """<s> and `ids`, with `labels` for the last of them."""
+    return Example(np.append(kmers.BOS, ids), np.append(np.full(1 + len(ids) - len(labels), kmers.IGNORE), labels))
 
 
 def in_batches(items: Iterable[tuple[T, Example]], tokens: int) -> Iterator[list[tuple[T, Example]]]:
@@ -67,8 +70,19 @@ def measure(
         batch = batches.collate([example for _, example in group], packed=model.packs).to(model.network.device)
         with torch.no_grad():
             values = how(model, model.states(batch), batch.targets).cpu().numpy()
-        ends = np.cumsum([np.count_nonzero(example.labels[1:] != kmers.IGNORE) for _, example in group])
-        yield from zip((tag for tag, _ in group), np.split(values, ends[:-1]), strict=True)
+        yield from by_example(group, values)
+
+
+def by_example(group: list[tuple[T, Example]], values: np.ndarray) -> Iterator[tuple[T, np.ndarray]]:
+    ends = np.cumsum([np.count_nonzero(example.labels[1:] != kmers.IGNORE) for _, example in group])
+    return zip((tag for tag, _ in group), np.split(values, ends[:-1]), strict=True)
+
+
+def regroup(results: Iterable[tuple[tuple[int, T], V]]) -> Iterator[tuple[T, Iterator[V]]]:
+    """Gather the neighbouring results that have one number, under their tag."""
+    for _, group in groupby(results, key=lambda result: result[0][0]):
+        (_, tag), first = next(group)
+        yield tag, chain([first], (value for _, value in group))  # noqa: B031
 
 
 def per_token(
@@ -76,10 +90,11 @@ def per_token(
 ) -> Iterator[tuple[T, np.ndarray]]:
     """For each tagged array of ids, [tokens, values], with NaN for <oov>."""
     tagged = (
-        ((number, tag, ids), w) for number, (tag, ids) in enumerate(sequences) for w in windows(ids, model.context)
+        ((number, (tag, ids)), window(ids[start:stop], ids[new:stop]))
+        for number, (tag, ids) in enumerate(sequences)
+        for start, new, stop in spans(len(ids), model.context)
     )
-    for _, group in groupby(measure(model, tagged, how, batch_tokens), key=lambda result: result[0][0]):
-        results = list(group)
-        (_, tag, ids), values = results[0][0], np.concatenate([values for _, values in results])
+    for (tag, ids), parts in regroup(measure(model, tagged, how, batch_tokens)):
+        values = np.concatenate(list(parts))
         values[ids == kmers.OOV] = np.nan
         yield tag, values

@@ -4,6 +4,8 @@ The logits exist one chunk of rows at a time, and each chunk's gradient is taken
 in the cache. The price is that the gradient is computed in the forward pass, and only once.
 """
 
+import math
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,7 +18,9 @@ from genolib.lm import kmers
 
 # A float32 probability below this is near underflow, so its row is redone in log space.
 _SMALLEST = 1e-25
-_CHUNK_LOGITS = {"cpu": 2**20, "gpu": 2**26}
+_CHUNK_LOGITS = {"cpu": 512 * 4128, "gpu": 2**26}
+_kept = threading.local()
+_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class Loss(NamedTuple):
@@ -35,9 +39,59 @@ def base_indicator(k: int, size: int, specials_as_a: bool, device: torch.device)
         return torch.tensor(matches, dtype=torch.float32, device=device)
 
 
+class _Grid:
+    """The k-mers as a grid of first halves by second halves, 64 by 64 at k = 6.
+
+    A base lies in one half, so the indicator matrix need only meet the grid's row and column sums.
+    That costs a quarter of its product with all the probabilities.
+    """
+
+    def __init__(self, k: int, indicator: Tensor) -> None:
+        self.shape = 4 ** (k // 2), 4 ** (k - k // 2)
+        self.sizes = [kmers.FIRST_KMER, 4**k, len(indicator) - kmers.FIRST_KMER - 4**k]
+        specials, grid, _ = indicator.split(self.sizes)
+        grid, first_half = grid.unflatten(0, self.shape), torch.arange(4 * k, device=grid.device) < 4 * (k // 2)
+        self.indicator = torch.cat([specials, grid[:, 0] * first_half, grid[0] * ~first_half])
+
+    def marginals(self, p: Tensor) -> Tensor:
+        """p @ indicator."""
+        specials, grid, _ = p.split(self.sizes, 1)
+        grid = grid.unflatten(1, self.shape)
+        return torch.cat([specials, grid.sum(2), grid.sum(1)], 1).to(self.indicator.dtype) @ self.indicator
+
+    def scale_(self, p: Tensor, constant: Tensor, by_marginal: Tensor) -> None:
+        """p *= constant + by_marginal @ indicator.T, in place."""
+        specials, grid, padding = p.split(self.sizes, 1)
+        of_specials, of_rows, of_columns = (by_marginal @ self.indicator.T).split([kmers.FIRST_KMER, *self.shape], 1)
+        factors = _scratch(grid.numel(), p).view(len(p), *self.shape)
+        grid.unflatten(1, self.shape).mul_(
+            torch.add((of_rows + constant)[:, :, None], of_columns[:, None], out=factors)
+        )
+        specials.mul_(of_specials + constant)
+        padding.mul_(constant)
+
+
 def chunk_rows(weight: Tensor) -> int:
     """How many rows of logits to hold at once."""
     return max(32, _CHUNK_LOGITS["cpu" if weight.is_cpu else "gpu"] // len(weight))
+
+
+def _linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x @ weight.T. In float32 torch would call MKL, which is a quarter slower than oneDNN on AMD's AVX-512."""
+    if _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+    return x @ weight.T
+
+
+def _scratch(size: int, like: Tensor) -> Tensor:
+    """Room for `size` values. On a CPU it is kept between calls, since fresh pages cost as much as the softmax."""
+    if not like.is_cpu:
+        return like.new_empty(size)
+    kept = getattr(_kept, "values", None)
+    if kept is None or len(kept) < size or kept.dtype != like.dtype:
+        with torch.inference_mode(False):
+            kept = _kept.values = torch.empty(size, dtype=like.dtype)
+    return kept[:size]
 
 
 @dataclass(frozen=True)
@@ -104,42 +158,37 @@ class _Fused(torch.autograd.Function):
         k, size, step = kind.k or 1, len(weight), chunk_rows(weight)
         weights = weights.to(exact)
         likelihoods = hidden.new_empty(len(hidden), k, dtype=exact)
-        logits = hidden.new_empty(min(step, len(hidden)), size)
-        softmax = torch.empty_like(logits)
         d_hidden = torch.empty_like(hidden) if learning else None
         d_weight = torch.zeros_like(weight, dtype=exact) if learning and ctx.needs_input_grad[1] else None
         is_kmer = torch.zeros_like(targets, dtype=torch.bool)
         if kind.k:
             is_kmer, columns = kind.columns(targets)
-            indicator = kind.indicator(size, hidden.device).to(hidden.dtype)
-            # The row of ones lets one product give the whole factor that multiplies p.
-            spread = torch.cat([indicator.T, indicator.new_ones(1, size)])
+            grid = _Grid(k, kind.indicator(size, hidden.device).to(exact))
             ones = torch.where(is_kmer, 1.0, 1.0 / k).to(exact)[:, None]
         at_target = torch.where(is_kmer, 0.0, -1.0).to(exact)[:, None].div(k).to(hidden.dtype)
 
+        # Chunks of equal size, since a last sliver would cost a whole chunk's overhead.
+        step = math.ceil(len(hidden) / math.ceil(len(hidden) / step)) if len(hidden) else step
         for start in range(0, len(hidden), step):
             rows = slice(start, start + step)
             h, target = hidden[rows], targets[rows, None]
-            scratch = torch.mm(h, weight.T, out=logits[: len(h)])
-            p = torch.softmax(scratch, 1, out=softmax[: len(h)])
+            p = _linear(h, weight)
+            p = torch.softmax(p, 1, out=p if p.is_cpu else None)
             likelihood = p.gather(1, target)
             if kind.k:
-                likelihood = torch.where(is_kmer[rows, None], (p @ indicator).gather(1, columns[rows]), likelihood)
+                likelihood = torch.where(is_kmer[rows, None], grid.marginals(p).gather(1, columns[rows]), likelihood)
             likelihoods[rows] = likelihood
             if d_hidden is None:
                 continue
             if kind.k:
                 pull = is_kmer[rows, None] / (-k * likelihoods[rows].clamp(min=_SMALLEST))
-                factors = torch.cat([pull.new_zeros(len(h), 4 * k).scatter_(1, columns[rows], pull), ones[rows]], 1)
-                p.mul_(torch.mm(factors.to(p.dtype), spread, out=scratch))
+                grid.scale_(p, ones[rows], pull.new_zeros(len(h), 4 * k).scatter_(1, columns[rows], pull))
             p.scatter_add_(1, target, at_target[rows])
             # Weights scale the narrow side of each product, which saves a pass over p.
             scale = (weights[rows, None] * ~(likelihood.amin(1, keepdim=True) < _SMALLEST)).to(p.dtype)
-            torch.mm(p, weight, out=d_hidden[rows]).mul_(scale)
-            if d_weight is not None and p.dtype == exact:
-                d_weight.addmm_(p.T, h * scale)
-            elif d_weight is not None:
-                d_weight += p.T @ (h * scale)
+            torch.mul(_linear(p, weight.T), scale, out=d_hidden[rows])
+            if d_weight is not None:
+                d_weight += _linear((h * scale).T, p.T).T
 
         underflowed = likelihoods.amin(1) < _SMALLEST
         each = -likelihoods.log().mean(1).masked_fill(underflowed, 0)

@@ -69,6 +69,17 @@ class Chain:
     def of_order(self, order: int) -> "Chain":
         return Chain(self.table[: _FIRST[order + 2]])
 
+    def continuation(self, prompt: np.ndarray, bases: int) -> np.ndarray:
+        """The likeliest base, again and again."""
+        words, known = kmers.sliding_words(prompt[-self.order - 1 :], self.order + 1)
+        word, size, new = int(words[-1]), int(known[-1]), []
+        for _ in range(bases):
+            size = min(size, self.order) + 1
+            word = 4 * word % 4**size
+            new.append(int(self.table[_FIRST[size] + word :][:4].argmin()))
+            word += new[-1]
+        return np.array(new, np.uint8)
+
     def bits(self, codes: np.ndarray) -> np.ndarray:
         """Each base's cost, or NaN if it is unknown. Lower orders serve where there is less context."""
         return self.table[_longest_words(codes, self.order)]

@@ -16,12 +16,7 @@ from genolib.run.folder import Run
 
 def start_corpus(settings: CorpusSettings) -> Run[CorpusSettings]:
     """Check the inputs and open the run folder."""
-    inputs = inputs_of(settings.sequences, datasets.ECOLI)
-    for item in inputs:
-        if export.folder_of(item.path):
-            raise InputError(
-                f"{shown(item.path)}: a LongAlign folder is already prepared. Give it to notebook 02 as it is."
-            )
+    inputs = inputs_of(settings.sequences, datasets.ECOLI, longalign=False)
     outputs = ["corpus", *["longalign"] * settings.export_longalign, *["genes.fna"] * (not settings.sequences)]
     return Run("corpus", settings, {"sequences": inputs}, outputs)
 

@@ -23,7 +23,9 @@ def sample(pieces: Iterable[np.ndarray], bases: int) -> np.ndarray:
     for block in joined(pieces):
         starts = np.arange(0, len(block) - _WORD + 1, stride)
         rows = block[starts[:, None] + np.arange(_WORD)]
-        found.append(rows[(rows != kmers.UNKNOWN).all(1)] @ 4 ** np.arange(_WORD, dtype=np.uint64)[::-1])
+        # A short tandem repeat would match at every place in any other, and so count many times over.
+        varied = np.all([(rows[:, period:] != rows[:, :-period]).any(1) for period in range(1, _WORD // 2)], 0)
+        found.append(rows[varied & (rows != kmers.UNKNOWN).all(1)] @ 4 ** np.arange(_WORD, dtype=np.uint64)[::-1])
     words = np.unique(np.concatenate(found))
     return np.column_stack([words, np.full_like(words, stride)])
 
@@ -40,11 +42,11 @@ def load(folder: Path | None) -> np.ndarray:
 
 def share(seen: np.ndarray, pieces: Iterable[np.ndarray]) -> float:
     """An estimate of the share of the pieces' bases that the training data holds too, on either strand."""
-    words, shared, bases = np.ascontiguousarray(seen[:, 0]), 0, 0
+    words, strides, shared, bases = np.ascontiguousarray(seen[:, 0]), seen[:, 1].astype(np.int64), 0, 0
     for block in joined(pieces) if len(seen) else ():
         bases += int(np.count_nonzero(block != kmers.UNKNOWN))
         for strand in (block, kmers.reverse_complement(block)):
             mine, known = kmers.sliding_words(strand, _WORD)
             mine = np.sort(mine[known == _WORD])
-            shared += int(seen[np.searchsorted(mine, words, "right") > np.searchsorted(mine, words), 1].sum())
+            shared += int((np.searchsorted(mine, words, "right") - np.searchsorted(mine, words)) @ strides)
     return min(shared / max(bases, 1), 1.0)

@@ -35,12 +35,12 @@ class TrainSettings(LoopSettings):
     k: int = setting(6, 1, MAX_K)
     context: int = setting(128, 4, MAX_CONTEXT)
     layers: int = setting(2, 1)
-    width: int = setting(64, 2)
+    width: int = setting(48, 2)
     heads: int = setting(2, 1)
     mlp_width: int = setting(128, 1)
     composed: bool = True
 
-    steps: int = setting(2400, 0)
+    steps: int = setting(1800, 0)
     learning_rate: float = setting(0.01, 0)
     optimizer: Literal["adamw", "muon"] = "muon"
     bp_start: float = setting(0.7, 0, 1)

@@ -1,8 +1,10 @@
 """Progress: one live bar in JupyterLab, and otherwise at most 20 lines, which also reach the terminal."""
 
 import html
+import os
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 _LINES = 18
@@ -21,8 +23,10 @@ def _interactive() -> bool:
 
 def to_terminal(line: str) -> None:
     """Under papermill, a cell's output never reaches the person who is waiting."""
-    if kernel() and not _interactive() and sys.__stderr__:
-        print(line, file=sys.__stderr__, flush=True)
+    if kernel() and not _interactive():
+        # ipykernel copies what is written to descriptor 2 into the cell, but keeps the terminal's own aside.
+        with suppress(OSError):
+            os.write(getattr(sys.stderr, "_original_stdstream_copy", None) or 2, f"\n{line}\n".encode())
 
 
 def duration(seconds: float) -> str:

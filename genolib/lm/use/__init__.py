@@ -1,0 +1,1 @@
+"""Putting a trained model to work: scores, variant effects, generation and embeddings."""
