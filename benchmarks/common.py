@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 def interleaved(jobs, rounds):
     """Each job's median seconds. They take turns, so that noise meets them all alike.
 
-    Each turn starts with an untimed call: a job that follows another finds its heap and caches, which training never does.
+    Each turn starts with an untimed call, so that no job is timed on the heap and caches that another left.
     """
     seconds = {name: [] for name in jobs}
     for _ in range(rounds):
