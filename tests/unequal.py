@@ -9,10 +9,11 @@ import torch
 from helpers import corpus_of, dna, gradient, toy_model
 
 from genolib import lm
-from genolib.lm import kmers
+from genolib.dna import kmers
 from genolib.lm.objective import NextToken
 from genolib.lm.windows import Windows
 from genolib.training.loop import Loop, make_accelerator
+from genolib.training.worker import leave
 
 BASES = [dna(3 * (tokens - 2), tokens) for tokens in (4, 8, 16, 100)]
 SEQUENCES = [np.r_[1, kmers.to_ids(kmers.encode(bases), 3), 2] for bases in BASES]
@@ -45,4 +46,4 @@ if __name__ == "__main__":
     step = trainer_step()
     if torch.distributed.get_rank() == 0:
         torch.save((results, step), sys.argv[1])
-    torch.distributed.destroy_process_group()
+    leave(0)

@@ -20,7 +20,7 @@ from genolib.lm.training import build_objective, start_training
 from genolib.run.folder import work_lock
 from genolib.training import launch
 from genolib.training.loop import Loop, make_accelerator
-from genolib.training.worker import stop_on_sigterm
+from genolib.training.worker import leave, stop_on_sigterm
 
 
 def main(params: Path) -> None:
@@ -46,10 +46,9 @@ def main(params: Path) -> None:
             loop = Loop(build_objective(settings, folder), settings, folder, accelerator)
             complete = loop.run(launch.reporter(settings.steps), stop_on_sigterm())
         accelerator.wait_for_everyone()
-    accelerator.end_training()
-    if not complete:
-        sys.exit("Stopped and saved. The same command resumes.")
-    accelerator.print(f"Trained in {paths.shown(folder)}. Run notebook 02 with {params} to save the model and report.")
+    trained = f"Trained in {paths.shown(folder)}. Run notebook 02 with {params} to save the model and report."
+    accelerator.print(trained if complete else "Stopped and saved. The same command resumes.")
+    leave(0 if complete else 1)
 
 
 if __name__ == "__main__":

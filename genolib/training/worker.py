@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NoReturn
 
 from genolib.errors import InputError
 from genolib.io import paths
@@ -23,6 +24,17 @@ def stop_on_sigterm() -> threading.Event:
     return stop
 
 
+def leave(status: int) -> NoReturn:
+    """End a training process at once. Freeing the model after gloo's group is closed can deadlock inside PyTorch."""
+    from torch import distributed
+
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
 def _watch_parent(stops: list[threading.Event]) -> None:
     while os.read(0, 1024):
         pass
@@ -33,7 +45,7 @@ def _watch_parent(stops: list[threading.Event]) -> None:
     os._exit(1)
 
 
-def main(job_file: str) -> int:
+def main(job_file: str) -> NoReturn:
     stops: list[threading.Event] = []
     threading.Thread(target=_watch_parent, args=(stops,), daemon=True).start()
     job, rank = paths.read_json(Path(job_file)), int(os.environ.get("RANK", 0))
@@ -49,8 +61,7 @@ def main(job_file: str) -> int:
             stops.append(stop_on_sigterm())
             complete = loop.run(lambda _: None, stops[0])
             accelerator.wait_for_everyone()
-        accelerator.end_training()
-        return 0 if complete else 1
+        leave(0 if complete else 1)
     except Exception as error:
         mine = isinstance(error, InputError)
         message = str(error) if mine else f"{type(error).__name__}: {error}"
@@ -60,4 +71,4 @@ def main(job_file: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    main(sys.argv[1])
