@@ -14,5 +14,7 @@ class InputError(ValueError):
 
 def brief(cause: object, limit: int = 200) -> str:
     """The first line of a library's message, or of a user's text, cut to fit inside an error."""
-    line = next(iter(str(cause).strip().splitlines()), type(cause).__name__).rstrip(".")
+    line = next(iter(str(cause).strip().splitlines()), "")
+    if not isinstance(cause, str):
+        line = line.rstrip(".") or type(cause).__name__
     return line if len(line) <= limit else line[:limit] + "..."

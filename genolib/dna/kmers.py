@@ -4,6 +4,7 @@ Bases are uint8 codes: A=0, T=1, C=2, G=3, and 4 for anything else. A k-mer's id
 value in base 4, so tokenizing is a sum and needs no table of strings.
 """
 
+from collections.abc import Iterable, Iterator
 from itertools import product
 
 import numpy as np
@@ -76,3 +77,16 @@ def sliding_words(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]
     places = np.arange(len(codes), dtype=np.int32)
     last_unknown = np.maximum.accumulate(np.where(codes == UNKNOWN, places, -1))
     return words & (4**size - 1), np.minimum(places - last_unknown, size)
+
+
+def joined(pieces: Iterable[np.ndarray], block: int = 1 << 20) -> Iterator[np.ndarray]:
+    """Pieces joined into large blocks, with an unknown base between them so that no word spans two."""
+    held, size = [], 0
+    for piece in pieces:
+        held += [piece, np.array([UNKNOWN], np.uint8)]
+        size += len(piece) + 1
+        if size >= block:
+            yield np.concatenate(held)
+            held, size = [], 0
+    if held:
+        yield np.concatenate(held)

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from genolib.lm import kmers
-from genolib.lm.markov import joined
+from genolib.dna import kmers
 
 FILE = "seen.npy"
 WORTH_A_WARNING = 0.1
@@ -20,7 +19,7 @@ _MOST_WORDS = 250_000
 def sample(pieces: Iterable[np.ndarray], bases: int) -> np.ndarray:
     """[words, 2]: evenly spaced 32-mers in rising order, and how many bases each stands for."""
     stride, found = max(_WORD, bases // _MOST_WORDS), [np.zeros(0, np.uint64)]
-    for block in joined(pieces):
+    for block in kmers.joined(pieces):
         starts = np.arange(0, len(block) - _WORD + 1, stride)
         rows = block[starts[:, None] + np.arange(_WORD)]
         # A short tandem repeat would match at every place in any other, and so count many times over.
@@ -43,7 +42,7 @@ def load(folder: Path | None) -> np.ndarray:
 def share(seen: np.ndarray, pieces: Iterable[np.ndarray]) -> float:
     """An estimate of the share of the pieces' bases that the training data holds too, on either strand."""
     words, strides, shared, bases = np.ascontiguousarray(seen[:, 0]), seen[:, 1].astype(np.int64), 0, 0
-    for block in joined(pieces) if len(seen) else ():
+    for block in kmers.joined(pieces) if len(seen) else ():
         bases += int(np.count_nonzero(block != kmers.UNKNOWN))
         for strand in (block, kmers.reverse_complement(block)):
             mine, known = kmers.sliding_words(strand, _WORD)

@@ -7,10 +7,10 @@ copies of a chromosome, and cannot give the line of a bad character.
 import re
 import string
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -18,12 +18,25 @@ from genolib.errors import InputError, brief
 from genolib.io import tables, text
 from genolib.io.paths import atomic, shown
 
+LONGEST_RECORD = 2**31 - 1
 _SPACE = string.whitespace.encode()
 _BASES = b"ACGTUNacgtun"
 _GAPS = b"-."
 _NUCLEOTIDES = _BASES + b"RYSWKMBDHVXryswkmbdhvx" + _GAPS
-_SEQUENCE_COLUMNS = ("sequence", "seq", "dnasequence", "sequences", "dna")
-_ID_COLUMNS = ("id", "sequenceid", "seqid", "recordid", "accession", "name")
+# As Unicycler, NCBI's submission format, Flye and Canu write it in a header.
+_CIRCULAR = re.compile(r"circular=(true|y)|topology=circular", re.IGNORECASE)
+SEQUENCE_COLUMNS = (
+    "sequence",
+    "seq",
+    "sequences",
+    "dnasequence",
+    "proteinsequence",
+    "aasequence",
+    "aaseq",
+    "dna",
+    "peptide",
+)
+ID_COLUMNS = ("id", "sequenceid", "seqid", "recordid", "accession", "entry", "name")
 
 
 class Record(NamedTuple):
@@ -31,6 +44,7 @@ class Record(NamedTuple):
     sequence: bytes | bytearray  # as written, without white space
     place: str  # "line 12", for messages
     gaps: int = 0  # alignment gaps that were taken out
+    circular: bool = False  # as far as the file says
 
 
 def read_dna(path: Path) -> Iterator[Record]:
@@ -45,8 +59,13 @@ def read_dna(path: Path) -> Iterator[Record]:
     if not bases:
         raise InputError(f"{shown(path)}: holds no bases. Check that it was saved with its sequences.")
     # Mates share a name, and a table may hold several pieces of one accession.
-    if kind in ("fasta", "genbank"):
+    if kind in ("fasta", "genbank", "gff"):
         _refuse_repeated_ids(path, kind, np.sort(names))
+
+
+def read_any(path: Path) -> Iterator[Record]:
+    """The file's records as they are, whatever their letters and ids."""
+    return _READERS[format_of(path)](path)
 
 
 def dna_from_text(sequence: str, name: str) -> bytes:
@@ -60,7 +79,7 @@ def dna_from_text(sequence: str, name: str) -> bytes:
 
 
 def format_of(path: Path) -> str:
-    if tables.is_parquet(path):
+    if tables.typed_format(path):
         return "table"
     start = text.head(path).lstrip()
     if not start:
@@ -69,18 +88,24 @@ def format_of(path: Path) -> str:
         return "fasta"
     if start.startswith(b"@"):
         return "fastq"
-    if re.search(rb"^LOCUS {2,}\S", start, re.MULTILINE):
+    if is_genbank(start):
         return "genbank"
+    if start.startswith(b"##gff-version"):
+        return "gff"
     first = text.decode(start[:200]).splitlines()[0]
     names = {tables.column_key(cell) for cell in re.split(r"[\t,;|\n]", text.decode(start))}
     if not start.startswith(b"##") and (
-        names.intersection(_SEQUENCE_COLUMNS) or {".csv", ".tsv"}.intersection(path.suffixes)
+        names.intersection(SEQUENCE_COLUMNS) or {".csv", ".tsv"}.intersection(path.suffixes)
     ):
         return "table"
     raise InputError(
         f"{shown(path)}, line 1: starts with {brief(first, 30)!r}, which is not FASTA, FASTQ, GenBank or a table with "
         "a `sequence` column. Name a sequence file; in FASTA, each record starts with a line like >name."
     )
+
+
+def is_genbank(start: bytes) -> bool:
+    return bool(re.search(rb"^LOCUS {2,}\S", start, re.MULTILINE))
 
 
 def write_fasta(path: Path, records: Iterable[tuple[str, str]]) -> None:
@@ -132,10 +157,18 @@ def _line_with(path: Path, header: str, byte: int) -> str:
     return next((f"line {number}" for number, line in lines if number > after and byte in line), header)
 
 
-def _fasta(path: Path) -> Iterator[Record]:
-    record: Record | None = None
-    sequence, line = bytearray(), 1
+def _gff(path: Path) -> Iterator[Record]:
+    """The sequences that Prokka and Bakta put at the end of a GFF3 file."""
     file = text.stream(text.blocks(path))
+    for number, line in enumerate(file, 1):
+        if line.startswith(b"##FASTA"):
+            return _fasta(path, file, number + 1)
+    raise InputError(f"{shown(path)}: is a GFF3 file with no sequences in it. Name the genome's FASTA file here.")
+
+
+def _fasta(path: Path, file: BinaryIO | None = None, line: int = 1) -> Iterator[Record]:
+    record: Record | None = None
+    sequence, file = bytearray(), file or text.stream(text.blocks(path, LONGEST_RECORD))
     while block := file.read(text.BLOCK) + file.readline(text.BLOCK):
         # Only a line of bases may go on in the next block.
         if max(map(block.rfind, b">;#")) > block.rfind(b"\n"):
@@ -149,6 +182,11 @@ def _fasta(path: Path) -> Iterator[Record]:
             line += body.count(b"\n")
             # A no-break space comes with text pasted from a web page.
             sequence += (body if body.isascii() else body.replace(b"\xc2\xa0", b"")).translate(None, _SPACE)
+            if record and len(sequence) > LONGEST_RECORD:
+                raise InputError(
+                    f"{shown(path)}, {record.place}: {brief(record.id, 60)} has over {LONGEST_RECORD:,} bases. Split "
+                    "it."
+                )
             if mark < 0:
                 break
             if record:
@@ -158,7 +196,8 @@ def _fasta(path: Path) -> Iterator[Record]:
             if not words:
                 raise InputError(f"{shown(path)}, line {line}: the record has no id. Write a name after the >.")
             sequence = bytearray()
-            record, line = Record(words[0], sequence, f"line {line}"), line + 1
+            circular = len(words) > 1 and bool(_CIRCULAR.search(words[1]))
+            record, line = Record(words[0], sequence, f"line {line}", circular=circular), line + 1
     if record:
         yield record
 
@@ -190,8 +229,8 @@ def _fastq_blocks(path: Path) -> Iterator[bytes]:
     yield b"".join(batch)
 
 
-def genbank_entries(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each entry's place and its gb-io record. Entries are parsed singly, so that errors have a line."""
+def genbank_entries(path: Path) -> Iterator[tuple[str, str, Any]]:
+    """Each entry's place, name and gb-io record. Entries are parsed singly, so that errors have a line."""
     import gb_io
 
     entry: list[bytes] = []
@@ -208,27 +247,34 @@ def genbank_entries(path: Path) -> Iterator[tuple[str, Any]]:
                 raise InputError(
                     f"{shown(path)}, {place}: the GenBank entry is damaged ({brief(error, 80)}). Fetch it again."
                 ) from None
-            yield place, parsed
+            # gb-io misses the topology on a LOCUS line that lacks another field.
+            parsed.circular = b"circular" in entry[0].lower().split()[2:]
+            yield place, (parsed.version or parsed.name or "unnamed").split()[0], parsed
             entry = []
         elif entry and not line.isspace():
             entry.append(line.rstrip() + b"\n")
 
 
 def _genbank(path: Path) -> Iterator[Record]:
-    for place, entry in genbank_entries(path):
-        name = (entry.version or entry.name or "unnamed").split()[0]
+    for place, name, entry in genbank_entries(path):
         if not entry.sequence:
             raise InputError(f"{shown(path)}, {place}: {name} has no sequence. Download it as 'GenBank (full)'.")
-        yield Record(name, entry.sequence, place)
+        yield Record(name, entry.sequence, place, circular=entry.circular)
 
 
 def _table(path: Path) -> Iterator[Record]:
-    table = tables.read_table(path, _SEQUENCE_COLUMNS)
-    column, id_column = table.require(path, _SEQUENCE_COLUMNS), table.find(_ID_COLUMNS)
+    table = tables.read_table(path, SEQUENCE_COLUMNS)
+    column, id_column = table.require(path, SEQUENCE_COLUMNS), table.find(ID_COLUMNS)
     for number, (place, cells) in enumerate(table.rows, 1):
         name, cell = "" if id_column is None else cells[id_column], cells[column]
-        sequence = "" if len(cell) < 5 and cell.lower() in tables.MISSING else "".join(cell.split())
+        sequence = "" if tables.is_missing(cell) else "".join(cell.split())
         yield Record(name or f"row{number}", sequence.encode(), place)
 
 
-_READERS = {"fasta": _fasta, "fastq": _fastq, "genbank": _genbank, "table": _table}
+_READERS: dict[str, Callable[[Path], Iterator[Record]]] = {
+    "fasta": _fasta,
+    "fastq": _fastq,
+    "genbank": _genbank,
+    "gff": _gff,
+    "table": _table,
+}

@@ -1,23 +1,37 @@
-"""The one reader of tables: Parquet, or delimited text as spreadsheets save it. Cells stay text."""
+"""The one reader of tables: Parquet, workbooks, or delimited text as spreadsheets save it. Cells stay text."""
 
 import csv
+import math
 import re
+import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from genolib.errors import InputError, brief
 from genolib.io import text
 from genolib.io.paths import atomic, shown
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-", "?"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "<na>", "\\n", ".", "-", "--", "?"})
+TRUTH = dict.fromkeys(("true", "t", "yes", "y", "positive", "pos", "+", "wahr", "vrai", "1"), True)
+TRUTH |= dict.fromkeys(("false", "f", "no", "n", "negative", "neg", "falsch", "faux", "0"), False)
+MOST_COLUMNS = 2_000_000
 _TITLE_LINES = 30
 
 
-class Table(NamedTuple):
-    columns: list[str]  # as `column_key` spells them
+@dataclass
+class Table:
+    headers: list[str]  # as typed
     rows: Iterator[tuple[str, list[str]]]  # each row's place in the file, and its cells
+    delimiter: str = ""  # empty for a format that has types
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(map(column_key, self.headers))
 
     def find(self, names: Iterable[str]) -> int | None:
         """The column with the first of `names` that the table has."""
@@ -40,19 +54,70 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def is_parquet(path: Path) -> bool:
+def typed_format(path: Path) -> str:
+    """parquet, workbook or duckdb; empty for text, and for a file that the text reader will refuse."""
     try:
         with path.open("rb") as file:
-            return file.read(4) == b"PAR1"
-    except OSError:
-        return False  # the text reader says what is wrong
+            start = file.read(12)
+        if start.startswith(b"PK\x03\x04"):
+            with zipfile.ZipFile(path) as archive:
+                text.check_expansion(path, sum(item.file_size for item in archive.infolist()))
+                return "workbook" if {"xl/workbook.xml", "content.xml"} & set(archive.namelist()) else ""
+    except (OSError, zipfile.BadZipFile):
+        return ""
+    marks = {
+        "parquet": start[:4] == b"PAR1",
+        "workbook": start[:4] == b"\xd0\xcf\x11\xe0",
+        "duckdb": start[8:] == b"DUCK",
+    }
+    return next((kind for kind, found in marks.items() if found), "")
+
+
+def read_tables(path: Path, needs: Sequence[str]) -> list[Table]:
+    """A file's table, or each sheet of a workbook. A header is a row near the top with one of the names in `needs`."""
+    kind = typed_format(path)
+    found = (
+        _sheets(path, needs)
+        if kind == "workbook"
+        else [_parquet(path) if kind == "parquet" else _delimited(path, needs)]
+    )
+    for table in found:
+        table.require(path, needs)
+    return found
 
 
 def read_table(path: Path, needs: Sequence[str]) -> Table:
-    """Stream a table. Its header is the first row that holds one of the names in `needs`."""
-    table = _parquet(path) if is_parquet(path) else _delimited(path, needs)
-    table.require(path, needs)
+    table, *more = read_tables(path, needs)
+    if more:
+        raise InputError(f"{shown(path)}: {len(more) + 1} sheets have a `{needs[0]}` column. Save the right one alone.")
     return table
+
+
+def is_missing(cell: str) -> bool:
+    return len(cell) < 8 and cell.lower() in MISSING
+
+
+def numbers(cells: Iterable[str], delimiter: str, where: str) -> dict[str, float]:
+    """The value of each cell of one column that is a finite number. The whole column decides what a comma means."""
+    plain = {cell: re.sub(r"(?<=\d)[\s'](?=\d{3})", "", cell.replace("\N{MINUS SIGN}", "-")) for cell in cells}
+    plain = {cell: digits for cell, digits in plain.items() if re.fullmatch(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?", digits)}
+    marked = [digits for digits in plain.values() if "," in digits or "." in digits]
+    as_point = all(re.match(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE]|$)", digits) for digits in marked)
+    as_comma = all(re.match(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE]|$)", digits) for digits in marked)
+    commas = [digits for digits in marked if "," in digits]
+    if commas and as_point and as_comma and delimiter not in (",", ";"):
+        raise InputError(
+            f"{where}: the comma in {commas[0]} may mark decimals or thousands. Write numbers with points."
+        )
+    decimal_comma = bool(commas) and as_comma and (not as_point or delimiter == ";")
+    found = {}
+    for cell, digits in plain.items():
+        # In a column that mixes both ways, each mark is a decimal one.
+        digits = digits.replace("." if decimal_comma else "," if as_point else "", "").replace(",", ".")
+        with suppress(ValueError):
+            if math.isfinite(value := float(digits)):
+                found[cell] = value
+    return found
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -70,6 +135,52 @@ def _cell(value: object) -> object:
     return value
 
 
+def connect() -> Any:
+    """DuckDB in memory. It downloads nothing, draws no progress bar, and spills to disk what does not fit."""
+    import duckdb
+
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "memory_limit": "900MB"})
+    # In a notebook without ipywidgets there is no bar, and the setting is refused.
+    with suppress(duckdb.InvalidInputException):
+        database.execute("SET enable_progress_bar = false")
+    return database
+
+
+def without_glob(path: Path) -> str:
+    """DuckDB reads a file's name as a glob."""
+    return re.sub(r"[*?\[]", r"[\g<0>]", str(path))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    return "" if value is None else (text.decode(value) if isinstance(value, bytes) else str(value)).strip()
+
+
+def _sheets(path: Path, needs: Collection[str]) -> list[Table]:
+    from python_calamine import CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except Exception as error:  # zip, XML and workbook errors
+        raise InputError(f"{shown(path)}: is a damaged workbook ({brief(error, 80)}). Save it again.") from None
+    found, first = [], list[str]()
+    for name, values in sheets.items():
+        rows = [
+            (f"sheet {name}, row {n}", list(map(_as_text, row)))
+            for n, row in enumerate(values, 1)
+            if any(c != "" for c in row)
+        ]
+        headers = [n for n, (_, cells) in enumerate(rows[:_TITLE_LINES]) if any(column_key(c) in needs for c in cells)]
+        first = first or (rows[0][1] if rows else [])
+        if headers:
+            header = max(headers, key=lambda n: sum(map(bool, rows[n][1])))
+            found.append(Table(rows[header][1], iter(rows[header + 1 :])))
+    return found or [Table(first, iter([]))]
+
+
 def _parquet(path: Path) -> Table:
     import duckdb
 
@@ -79,37 +190,40 @@ def _parquet(path: Path) -> Table:
     def rows() -> Iterator[tuple[str, list[str]]]:
         try:
             for number, row in enumerate(iter(result.fetchone, None), 1):
-                yield (
-                    f"row {number}",
-                    ["" if c is None else text.decode(c) if type(c) is bytes else str(c) for c in row],
-                )
+                yield f"row {number}", list(map(_as_text, row))
         except duckdb.Error as error:
             raise damaged(error) from None
 
-    # DuckDB reads a name as a glob, and key=value folders as columns.
-    literal = re.sub(r"[*?\[]", r"[\g<0>]", str(path))
+    # DuckDB would read key=value folders as columns.
     try:
-        result = duckdb.connect().execute("SELECT * FROM read_parquet(?, hive_partitioning = false)", [literal])
+        result = connect().execute("SELECT * FROM read_parquet(?, hive_partitioning = false)", [without_glob(path)])
     except duckdb.Error as error:
         raise damaged(error) from None
-    return Table([column_key(column[0]) for column in result.description], rows())
+    return Table([column[0] for column in result.description], rows())
 
 
 def _delimited(path: Path, needs: Collection[str]) -> Table:
     csv.field_size_limit(2**31 - 1)
     lines = text.lines(path)
-    top = list(islice(lines, _TITLE_LINES))
+    top, size = list[str](), 0
+    # Titles are short, so a wide table's first rows need not all be tried as its header.
+    while len(top) < _TITLE_LINES and size < 1 << 20 and (line := next(lines, "")):
+        top.append(line)
+        size += len(line)
+    if max((line.count(delimiter) for line in top for delimiter in "\t,;|"), default=0) >= MOST_COLUMNS:
+        raise InputError(f"{shown(path)}: has over {MOST_COLUMNS:,} columns. Give genotypes this many as VCF or PLINK.")
     layouts = [
-        (number, delimiter, [column_key(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])])
+        (number, delimiter, [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])])
         for number, line in enumerate(top)
         for delimiter in "\t,;|"
         if line.strip()
     ]
     if not layouts:
         raise InputError(f"{shown(path)}: is empty. Check that it was saved or copied whole.")
-    fitting = [layout for layout in layouts if any(name in needs for name in layout[2])] or layouts[:4]
+    fitting = [layout for layout in layouts if any(column_key(name) in needs for name in layout[2])] or layouts[:4]
     # The widest wins, since a title above the header may be the column's name too.
-    header, delimiter, columns = max(fitting, key=lambda layout: sum(map(bool, layout[2])))
+    header, delimiter, headers = max(fitting, key=lambda layout: sum(map(bool, layout[2])))
+    columns = list(map(column_key, headers))
     reader = csv.reader(chain(top[header + 1 :], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
 
     def rows() -> Iterator[tuple[str, list[str]]]:
@@ -128,7 +242,7 @@ def _delimited(path: Path, needs: Collection[str]) -> Table:
         except csv.Error as error:
             raise InputError(f"{shown(path)}, line {line}: {brief(error)}. Check the quotes there.") from None
 
-    return Table(columns, rows())
+    return Table(headers, rows(), delimiter)
 
 
 def _repeats_header(cells: list[str], columns: list[str]) -> bool:

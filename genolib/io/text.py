@@ -10,23 +10,24 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from xopen import xopen
-
 from genolib.errors import InputError, brief
 from genolib.io.paths import shown
 
 BLOCK = 1 << 22
+LONGEST_LINE = 1 << 29
+# Real sequence and genotypes shrink up to a few hundred times.
+MOST_EXPANSION, FREE_EXPANSION = 1000, 1 << 28
 _COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
-def blocks(path: Path) -> Iterator[bytes]:
+def blocks(path: Path, longest_line: int = 0) -> Iterator[bytes]:
     """The file's text in blocks that may end anywhere in a line."""
-    decoder, carried, first = None, b"", True
+    decoder, carried, first, in_line = None, b"", True, 0
     for block in _decompressed(path):
         if first:
             if block.startswith(b"PK\x03\x04"):
-                raise InputError(f"{shown(path)}: is a zip archive or a workbook. Unpack it, or save it as text.")
+                raise InputError(f"{shown(path)}: is a zip archive or a workbook, or part of one. Give it as text.")
             if encoding := _utf16(block):
                 decoder = codecs.getincrementaldecoder(encoding)("replace")
         if decoder:
@@ -39,8 +40,12 @@ def blocks(path: Path) -> Iterator[bytes]:
         first, block = False, carried + block
         # A carriage return at the very end may be the first half of a Windows line end.
         block, carried = (block[:-1], b"\r") if block.endswith(b"\r") else (block, b"")
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+        in_line = len(block) - end - 1 if (end := block.rfind(b"\n")) >= 0 else in_line + len(block)
+        if in_line > (limit := longest_line or LONGEST_LINE):
+            raise InputError(f"{shown(path)}: has a line of over {limit:,} bytes. Check the file, or split the record.")
         if block:
-            yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+            yield block
     if carried:
         yield b"\n"
 
@@ -73,6 +78,13 @@ def decode(raw: bytes) -> str:
         return raw.decode("cp1252", "replace")
 
 
+def check_expansion(path: Path, size: int) -> None:
+    if size > FREE_EXPANSION and size > MOST_EXPANSION * path.stat().st_size:
+        raise InputError(
+            f"{shown(path)}: unpacks to over {MOST_EXPANSION:,} times its size. If it is sound, unpack it first."
+        )
+
+
 def _utf16(start: bytes) -> str | None:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
@@ -81,6 +93,8 @@ def _utf16(start: bytes) -> str | None:
 
 
 def _decompressed(path: Path) -> Iterator[bytes]:
+    from xopen import xopen
+
     if path.is_dir():
         raise InputError(f"{shown(path)}: is a folder. To read its files, name them with a glob: {shown(path)}/*.fa")
     try:
@@ -94,8 +108,12 @@ def _decompressed(path: Path) -> Iterator[bytes]:
             raw.seek(0)
             kind: Any = next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None)
             with xopen(raw, "rb", threads=0, format=kind) if kind else raw as file:
+                size = 0
                 while block := file.read(BLOCK):
+                    check_expansion(path, size := size + len(block))
                     yield block
+    except InputError:
+        raise
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{shown(path)}: cannot be read ({error.strerror}). Check its name and permissions.") from None
     except Exception as error:  # each decompressor has error classes of its own

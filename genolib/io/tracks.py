@@ -1,6 +1,7 @@
 """A value for each base, as bigWig."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ def write_bigwig(path: Path, lengths: Mapping[str, int], parts: Iterable[tuple[s
 
     def intervals() -> Iterator[tuple[str, int, int, float]]:
         for name, start, values in parts:
-            places = np.flatnonzero(~np.isnan(values))
-            for place, value in zip((places + start).tolist(), values[places].tolist(), strict=True):
-                yield name, place, place + 1, value
+            # Equal neighbours are one interval.
+            edges = np.r_[np.flatnonzero(np.diff(values, prepend=np.nan)), len(values)]
+            known = ~np.isnan(values[edges[:-1]])
+            firsts, lasts = edges[:-1][known], edges[1:][known]
+            yield from zip(repeat(name), (firsts + start).tolist(), (lasts + start).tolist(), values[firsts].tolist())
 
     with atomic(path) as scratch:
         # pybigtools goes by the file's extension.

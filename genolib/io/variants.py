@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ def read_variants(path: Path, label: str = "") -> Iterator[Variant]:
     """One variant for each ALT allele, in the file's order. `label` names an INFO field or a column."""
     if text.magic(path).startswith(b"BCF"):
         yield from _through_htslib(path, path, label)
-    elif not tables.is_parquet(path) and _is_vcf(text.head(path)):
+    elif not tables.typed_format(path) and is_vcf(text.head(path)):
         with tempfile.TemporaryDirectory() as folder:
             clean = Path(folder, "sites.vcf")
             with clean.open("w", encoding="utf-8") as file:
@@ -41,13 +42,20 @@ def read_variants(path: Path, label: str = "") -> Iterator[Variant]:
         yield from _table(path, label)
 
 
-def _is_vcf(start: bytes) -> bool:
+@lru_cache(1024)
+def loose_contig(name: str) -> str:
+    """A chromosome's name without what differs between builds of one genome."""
+    name = re.sub(r"^chr(om(osome)?)?_?(?=.)|\.\d+$", "", name.lower())
+    return "mt" if name == "m" else name
+
+
+def is_vcf(start: bytes) -> bool:
     return bool(
         re.search(rb'(?im)^\s*"?(##fileformat=VCF|#CHROM\s+POS\s+ID\s+REF\s+ALT\s+QUAL\s+FILTER\s+INFO)', start)
     )
 
 
-def _position(cell: str, path: Path, place: str) -> int:
+def position(cell: str, path: Path, place: str) -> int:
     # Spreadsheets add thousands separators, and pandas a decimal point.
     if not re.fullmatch(r"\d{1,15}(\.0)?|\d{1,3}(,\d{3})+", cell):
         raise InputError(f"{shown(path)}, {place}: the position {brief(cell, 30)!r} is not a whole number. Correct it.")
@@ -72,7 +80,7 @@ def _sites(path: Path) -> Iterator[str]:
         if in_header:
             yield "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
             in_header = False
-        cells[1], cells[5:7] = str(_position(cells[1], path, f"line {number}")), (".", ".")
+        cells[1], cells[5:7] = str(position(cells[1], path, f"line {number}")), (".", ".")
         yield "\t".join(cells) + "\n"
     if in_header:
         yield "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
@@ -115,4 +123,4 @@ def _table(path: Path, label: str) -> Iterator[Variant]:
     for place, cells in table.rows:
         name, word = ("" if column is None else cells[column] for column in (id_column, label_column))
         for allele in cells[alt].split(","):
-            yield Variant(cells[chrom], _position(cells[pos], path, place), cells[ref], allele.strip(), name, word)
+            yield Variant(cells[chrom], position(cells[pos], path, place), cells[ref], allele.strip(), name, word)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genolib.lm import kmers, packing
+from genolib.dna import kmers
+from genolib.lm import packing
 from genolib.lm.windows import Example, Source
 
 # Sequences are shuffled and packed this many at a time, so memory does not grow with the corpus.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from genolib.lm.kmers import FIRST_KMER
+from genolib.dna.kmers import FIRST_KMER
 
 _WORD_SIZES = (1, 2, 3, 4)
 

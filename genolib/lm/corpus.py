@@ -13,11 +13,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.errors import InputError, brief
 from genolib.io import paths
 from genolib.io.sequences import Record, read_dna
 from genolib.io.text import BLOCK
-from genolib.lm import kmers
 from genolib.run.progress import Progress
 
 FORMAT = 1

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from genolib import datasets
+from genolib.dna import kmers
 from genolib.errors import InputError
 from genolib.io.paths import shown
-from genolib.lm import corpus, describe, export, kmers, layout, split
+from genolib.lm import corpus, describe, export, layout, split
 from genolib.lm.inputs import ready_folder, store_corpus
 from genolib.lm.rows import Rows
 from genolib.lm.settings import TrainSettings

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from genolib.lm import kmers, likelihood, markov, model, seen
+from genolib.dna import kmers, seen
+from genolib.lm import likelihood, markov, model
 from genolib.lm.data import Data
 from genolib.lm.settings import TrainSettings
 from genolib.lm.training import Fit

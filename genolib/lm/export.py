@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.io import paths
-from genolib.lm import kmers, packing
+from genolib.lm import packing
 from genolib.lm.corpus import Corpus
 from genolib.lm.layout import CARD
 from genolib.lm.windows import Windows

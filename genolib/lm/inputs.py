@@ -7,13 +7,13 @@ from genolib.errors import InputError
 from genolib.io import paths
 from genolib.io.paths import shown
 from genolib.lm import corpus, export
-from genolib.run.folder import Input, Run
+from genolib.run.folder import Input, Run, bundled
 
 
 def inputs_of(named: paths.Paths, default: Path | None = None, *, longalign: bool = True) -> list[Input]:
     """Sequence files, corpus folders or a LongAlign folder, with their checksums."""
     if not named:
-        return [Input(default, paths.checksum(default), f"bundled {default.name}")] if default else []
+        return bundled([default] if default else [])
     found = []
     for path in paths.expand(named):
         folder = corpus.folder_of(path)

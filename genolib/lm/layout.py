@@ -5,20 +5,21 @@ import re
 from pathlib import Path
 from typing import Any
 
+from genolib.dna import kmers
 from genolib.errors import InputError, brief
 from genolib.io import paths, text
 from genolib.io.paths import shown
-from genolib.lm import kmers
+from genolib.run.folder import Input
+from genolib.run.saved import CARD
 
 FORMAT = 1
-CARD = "genolib.json"
 
 
-def find(name: str | os.PathLike[str]) -> Path:
+def find(name: str | os.PathLike[str], *, pickle: bool = False) -> Path:
     """The folder of a model given as a folder, a run folder or a Hugging Face name."""
     folder = paths.resolve(name)
     if not folder.exists():
-        folder = _download(os.fspath(name))
+        folder = _download(os.fspath(name), pickle)
     if (folder / "run.json").exists():
         if not (folder / "model").exists():
             raise InputError(f"{shown(folder)}: this run has no model. Finish it, or name a run of notebook 02.")
@@ -27,20 +28,27 @@ def find(name: str | os.PathLike[str]) -> Path:
         raise InputError(
             f"{shown(folder)}: is not a model folder, since it has no config.json. Name the folder itself."
         )
-    if not any(folder.glob("*.safetensors")):
+    if not any(folder.glob("*.safetensors")) and not (pickle and any(folder.glob("pytorch_model*.bin"))):
         raise InputError(f"{shown(folder)}: has no safetensors weights, and genolib unpickles nothing. Convert them.")
     return folder
 
 
-def _download(name: str) -> Path:
+def as_input(name: str, *, pickle: bool = False) -> list[Input]:
+    folders = [find(name, pickle=pickle)] if name else []
+    return [Input(folder, paths.checksum(folder), "" if paths.resolve(name).exists() else name) for folder in folders]
+
+
+def _download(name: str, pickle: bool) -> Path:
     # A mistyped path should not be sent to the hub.
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or paths.resolve(name).parent.exists():
         raise InputError(f"{brief(name)}: no such model folder. Check it, or give a Hugging Face name as owner/model.")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
-    wanted = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+    wanted = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", *["pytorch_model*.bin"] * pickle]
     try:
-        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"]))
+        # Each update of a progress bar would be an output of the notebook.
+        with utils.disable_progress_bars():
+            return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"]))
     except Exception as error:  # the hub's client passes on its HTTP library's errors
         raise InputError(
             f"{name}: is no folder here, and Hugging Face did not give it ({brief(error, 60)}). Check the name."

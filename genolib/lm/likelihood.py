@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genolib.lm import batches, kmers
+from genolib.dna import kmers
+from genolib.lm import batches
 from genolib.lm.loss import Criterion
 from genolib.lm.model import LanguageModel
 from genolib.lm.windows import Example

@@ -14,10 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genolib.lm import kmers
+from genolib.dna import kmers
 
 # A float32 probability below this is near underflow, so its row is redone in log space.
 _SMALLEST = 1e-25
+# Logits within this of 0 can be exponentiated as they are.
+_TAME = 60
+_REDONE = 32
 _CHUNK_LOGITS = {"cpu": 512 * 4128, "gpu": 2**26}
 _kept = threading.local()
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -53,17 +56,18 @@ class _Grid:
         grid, first_half = grid.unflatten(0, self.shape), torch.arange(4 * k, device=grid.device) < 4 * (k // 2)
         self.indicator = torch.cat([specials, grid[:, 0] * first_half, grid[0] * ~first_half])
 
-    def marginals(self, p: Tensor) -> Tensor:
-        """p @ indicator."""
-        specials, grid, _ = p.split(self.sizes, 1)
+    def marginals(self, p: Tensor) -> tuple[Tensor, Tensor]:
+        """p @ indicator, and each row's sum."""
+        specials, grid, padding = p.split(self.sizes, 1)
         grid = grid.unflatten(1, self.shape)
-        return torch.cat([specials, grid.sum(2), grid.sum(1)], 1).to(self.indicator.dtype) @ self.indicator
+        sums = torch.cat([specials, grid.sum(2), grid.sum(1)], 1).to(self.indicator.dtype)
+        return sums @ self.indicator, sums[:, : -self.shape[1]].sum(1, keepdim=True) + padding.sum(1, keepdim=True)
 
     def scale_(self, p: Tensor, constant: Tensor, by_marginal: Tensor) -> None:
         """p *= constant + by_marginal @ indicator.T, in place."""
         specials, grid, padding = p.split(self.sizes, 1)
         of_specials, of_rows, of_columns = (by_marginal @ self.indicator.T).split([kmers.FIRST_KMER, *self.shape], 1)
-        factors = _scratch(grid.numel(), p).view(len(p), *self.shape)
+        factors = _scratch("factors", grid.numel(), p).view(len(p), *self.shape)
         grid.unflatten(1, self.shape).mul_(
             torch.add((of_rows + constant)[:, :, None], of_columns[:, None], out=factors)
         )
@@ -76,22 +80,40 @@ def chunk_rows(weight: Tensor) -> int:
     return max(32, _CHUNK_LOGITS["cpu" if weight.is_cpu else "gpu"] // len(weight))
 
 
-def _linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x @ weight.T. In float32 torch would call MKL, which is a quarter slower than oneDNN on AMD's AVX-512."""
+def _product(x: Tensor, y: Tensor, out: Tensor, *, add: bool = False) -> Tensor:
+    """x @ y, in or added to `out`. torch would call MKL, which is a quarter slower than oneDNN on AMD's AVX-512."""
     if _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32:
-        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-    return x @ weight.T
+        linear = torch.ops.mkldnn._linear_pointwise
+        # oneDNN copies its first operand if that is transposed, so the large one goes second.
+        return out.add_(linear(y.T, x, None, "none", [], "").T) if add else linear(x, y.T, None, "none", [], "")
+    if not add:
+        return torch.mm(x, y, out=out)
+    return out.addmm_(x, y) if out.dtype == x.dtype else out.add_(x @ y)
 
 
-def _scratch(size: int, like: Tensor) -> Tensor:
+def _scratch(name: str, size: int, like: Tensor) -> Tensor:
     """Room for `size` values. On a CPU it is kept between calls, since fresh pages cost as much as the softmax."""
     if not like.is_cpu:
         return like.new_empty(size)
-    kept = getattr(_kept, "values", None)
+    kept = getattr(_kept, name, None)
     if kept is None or len(kept) < size or kept.dtype != like.dtype:
         with torch.inference_mode(False):
-            kept = _kept.values = torch.empty(size, dtype=like.dtype)
+            setattr(_kept, name, kept := torch.empty(size, dtype=like.dtype))
     return kept[:size]
+
+
+def _to_redo(underflowed: Tensor, may_wait: bool) -> tuple[Tensor, ...]:
+    """Counting them would make a step wait for the GPU. There, a fixed number are redone and any more skipped."""
+    if may_wait:
+        return underflowed.nonzero()[:, 0].split(_REDONE)
+    return (underflowed.float().topk(min(_REDONE, len(underflowed))).indices,)
+
+
+def _is_tame(hidden: Tensor, weight: Tensor) -> bool:
+    """Whether the softmax can do without its passes for the maximum and the division. On a GPU, asking would wait."""
+    if not (hidden.is_cpu and len(hidden)) or hidden.dtype == torch.bfloat16:
+        return False
+    return bool(hidden.norm(dim=1).max() * weight.norm(dim=1).max() < _TAME)
 
 
 @dataclass(frozen=True)
@@ -114,10 +136,9 @@ class Criterion:
             hidden, weight = hidden.to(dtype), weight.to(dtype)
             learning = torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad)
             total, each, underflowed = _Fused.apply(hidden, weight, targets, weights, self, learning)
-            for rows in underflowed.nonzero()[:, 0].split(32):
-                if len(rows):
-                    exact = self.from_logits(hidden[rows] @ weight.T, targets[rows], weights[rows])
-                    total, each = total + exact.total, each.index_put((rows,), exact.each)
+            for rows in filter(len, _to_redo(underflowed, may_wait=hidden.is_cpu or not learning)):
+                exact = self.from_logits(hidden[rows] @ weight.T, targets[rows], weights[rows] * underflowed[rows])
+                total, each = total + exact.total, each.index_put((rows,), exact.each)
         return Loss(total, each)
 
     def from_logits(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Loss:
@@ -165,30 +186,35 @@ class _Fused(torch.autograd.Function):
             is_kmer, columns = kind.columns(targets)
             grid = _Grid(k, kind.indicator(size, hidden.device).to(exact))
             ones = torch.where(is_kmer, 1.0, 1.0 / k).to(exact)[:, None]
-        at_target = torch.where(is_kmer, 0.0, -1.0).to(exact)[:, None].div(k).to(hidden.dtype)
+        at_target = torch.where(is_kmer, 0.0, -1.0).to(exact)[:, None].div(k)
 
         # Chunks of equal size, since a last sliver would cost a whole chunk's overhead.
         step = math.ceil(len(hidden) / math.ceil(len(hidden) / step)) if len(hidden) else step
+        tame = _is_tame(hidden, weight)
         for start in range(0, len(hidden), step):
             rows = slice(start, start + step)
             h, target = hidden[rows], targets[rows, None]
-            p = _linear(h, weight)
-            p = torch.softmax(p, 1, out=p if p.is_cpu else None)
-            likelihood = p.gather(1, target)
+            # p is the softmax times each row's `mass`.
+            p = _product(h, weight.T, _scratch("logits", len(h) * size, h).view(len(h), size))
+            p = p.exp_() if tame else torch.softmax(p, 1, out=p if p.is_cpu else None)
+            likelihood = p.gather(1, target).to(exact)
             if kind.k:
-                likelihood = torch.where(is_kmer[rows, None], grid.marginals(p).gather(1, columns[rows]), likelihood)
-            likelihoods[rows] = likelihood
+                marginals, mass = grid.marginals(p)
+                likelihood = torch.where(is_kmer[rows, None], marginals.gather(1, columns[rows]), likelihood)
+            else:
+                mass = p.sum(1, keepdim=True) if tame else torch.ones_like(likelihood)
+            likelihoods[rows] = likelihood = likelihood / mass
             if d_hidden is None:
                 continue
             if kind.k:
-                pull = is_kmer[rows, None] / (-k * likelihoods[rows].clamp(min=_SMALLEST))
+                pull = is_kmer[rows, None] / (-k * likelihood.clamp(min=_SMALLEST))
                 grid.scale_(p, ones[rows], pull.new_zeros(len(h), 4 * k).scatter_(1, columns[rows], pull))
-            p.scatter_add_(1, target, at_target[rows])
-            # Weights scale the narrow side of each product, which saves a pass over p.
-            scale = (weights[rows, None] * ~(likelihood.amin(1, keepdim=True) < _SMALLEST)).to(p.dtype)
-            torch.mul(_linear(p, weight.T), scale, out=d_hidden[rows])
+            p.scatter_add_(1, target, (at_target[rows] * mass).to(p.dtype))
+            # Weights and masses scale the narrow side of each product, which saves a pass over p.
+            scale = (weights[rows, None] / mass * ~(likelihood.amin(1, keepdim=True) < _SMALLEST)).to(p.dtype)
+            torch.mul(_product(p, weight, d_hidden[rows]), scale, out=d_hidden[rows])
             if d_weight is not None:
-                d_weight += _linear((h * scale).T, p.T).T
+                _product(p.T, h * scale, d_weight, add=True)
 
         underflowed = likelihoods.amin(1) < _SMALLEST
         each = -likelihoods.log().mean(1).masked_fill(underflowed, 0)

@@ -1,30 +1,16 @@
 """The baseline: a Markov chain over bases, with one added to every count."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from genolib.lm import kmers
+from genolib.dna import kmers
 
 MAX_ORDER = 10
 FILE = "markov.npy"
-_BLOCK = 1 << 22
 # All orders share one array: words of n bases start at _FIRST[n], and index 0 takes unknown bases.
 _FIRST = np.r_[0, 1, 1 + np.cumsum(4 ** np.arange(1, MAX_ORDER + 2))]
-
-
-def joined(pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Pieces joined into large blocks, with an unknown base between them so that no word spans two."""
-    held, size = [], 0
-    for piece in pieces:
-        held += [piece, np.array([kmers.UNKNOWN], np.uint8)]
-        size += len(piece) + 1
-        if size >= _BLOCK:
-            yield np.concatenate(held)
-            held, size = [], 0
-    if held:
-        yield np.concatenate(held)
 
 
 def _longest_words(codes: np.ndarray, order: int) -> np.ndarray:
@@ -44,7 +30,7 @@ class Chain:
     def fit(cls, pieces: Iterable[np.ndarray], both_strands: bool) -> "Chain":
         """The chain of the highest order, which holds all the lower ones."""
         counts = np.zeros(_FIRST[-1], np.int64)
-        for block in joined(pieces):
+        for block in kmers.joined(pieces, 1 << 22):
             counts += np.bincount(_longest_words(block, MAX_ORDER), minlength=len(counts))
         table = np.full(len(counts), np.nan, np.float32)
         for size in range(MAX_ORDER + 1, 0, -1):

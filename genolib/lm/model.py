@@ -4,8 +4,7 @@ Neither is assumed from the model's name: each is tried on a few tokens against 
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,14 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from genolib.errors import InputError, brief
+from genolib.dna import kmers
+from genolib.errors import InputError
 from genolib.io.paths import shown
-from genolib.lm import attention, composed, kmers, layout
+from genolib.lm import attention, composed, layout
 from genolib.lm.batches import Batch
 from genolib.lm.loss import Criterion, Loss
 from genolib.lm.tokenizer import KmerTokenizer
+from genolib.training import pretrained
 from genolib.training.hardware import pick_device
 
 
@@ -57,7 +58,7 @@ class LanguageModel:
     def save(self, folder: Path) -> None:
         composed.fold(self.network)
         self.network.config.__dict__.pop("auto_map", None)
-        with _quietly():
+        with pretrained.quietly():
             self.network.save_pretrained(folder)
         if self.k:
             KmerTokenizer(self.k).save_pretrained(folder)
@@ -66,8 +67,14 @@ class LanguageModel:
 
 
 def _arguments(batch: Batch) -> dict[str, Any]:
-    packing = {"position_ids": batch.position_ids, "segments": batch.segments} if batch.segments else {}
+    packing = _packed(batch.position_ids, batch.segments) if batch.segments else {}
     return {"input_ids": batch.input_ids, "use_cache": False, **packing}
+
+
+def _packed(positions: Any, segments: list[int]) -> dict[str, Any]:
+    # A mask that looks finished keeps transformers from reading the positions, which would wait for the GPU.
+    unused = positions.new_ones((1, 1, 1, 1), dtype=torch.bool)
+    return {"position_ids": positions, "segments": segments, "attention_mask": unused}
 
 
 def new(*, k: int, context: int, layers: int, width: int, heads: int, mlp_width: int, compose: bool) -> LanguageModel:
@@ -94,18 +101,7 @@ def load(name: str | os.PathLike[str], *, device: str = "auto", context: int = 0
     """A model from a folder, a run folder or a Hugging Face name. `context` 0 is the one it was trained with."""
     folder = layout.find(name)
     k, trained_context = layout.kmer_size(folder), layout.card(folder).get("context")
-    loader: Any = transformers.AutoModelForCausalLM
-    try:
-        with _quietly():
-            network, loading = loader.from_pretrained(
-                folder, dtype=torch.float32, trust_remote_code=False, use_safetensors=True, output_loading_info=True
-            )
-    except Exception as error:  # a bad config or weight file fails in many ways
-        raise InputError(
-            f"{shown(folder)}: is no causal model that loads ({brief(error, 120)}). Check it, or fetch it again."
-        ) from None
-    if missing := sorted(loading["missing_keys"]):
-        raise InputError(f"{shown(folder)}: has no weights for {missing[0]}. Name a whole causal language model.")
+    network = pretrained.network(transformers.AutoModelForCausalLM, folder, "causal model")
     if k and network.get_input_embeddings().num_embeddings < kmers.FIRST_KMER + 4**k:
         raise InputError(
             f"{shown(folder)}: the weights have fewer tokens than vocab.txt. Check that they belong together."
@@ -119,17 +115,11 @@ def load(name: str | os.PathLike[str], *, device: str = "auto", context: int = 0
     return model
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Without transformers' progress bars, each update of which would be an output of the notebook."""
-    logging = transformers.utils.logging
-    shown_before = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if shown_before:
-            logging.enable_progress_bar()
+def load_encoder(name: str) -> tuple[Any, int]:
+    """A DNA model without its output layer, causal or not, and its k."""
+    folder = layout.find(name)
+    k = layout.require_kmers(folder)
+    return pretrained.network(transformers.AutoModel, folder, "encoder"), k
 
 
 @torch.no_grad()
@@ -166,10 +156,10 @@ def _use_segments(network: Any, context: int) -> bool:
     alone = network.base_model(input_ids=ids, use_cache=False)[0].flatten(0, 1)
     network.set_attn_implementation(attention.NAME)
     positions = torch.arange(length, device=ids.device).repeat(1, 2)
-    packed = network.base_model(
-        input_ids=ids.reshape(1, -1), position_ids=positions, segments=[length] * 2, use_cache=False
-    )
-    if torch.allclose(packed[0][0], alone, atol=1e-4 * float(alone.abs().max())):
-        return True
+    # A model that does more with its mask than pass it on fails here.
+    with suppress(RuntimeError, ValueError, IndexError):
+        packed = network.base_model(input_ids=ids.reshape(1, -1), use_cache=False, **_packed(positions, [length] * 2))
+        if torch.allclose(packed[0][0], alone, atol=1e-4 * float(alone.abs().max())):
+            return True
     network.set_attn_implementation(before)
     return False

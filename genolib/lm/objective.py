@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from genolib.lm import batches, kmers, packing
+from genolib.dna import kmers
+from genolib.lm import batches, packing
 from genolib.lm.batches import Batch
 from genolib.lm.loss import Criterion
 from genolib.lm.model import LanguageModel

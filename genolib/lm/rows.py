@@ -10,9 +10,10 @@ from typing import Self
 
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.errors import InputError
 from genolib.io.paths import shown
-from genolib.lm import corpus, export, kmers, longalign
+from genolib.lm import corpus, export, longalign
 from genolib.lm.windows import Example, Piece, evenly
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
+from genolib.dna import kmers
 from genolib.errors import InputError
 from genolib.io import paths
-from genolib.lm import kmers, layout
+from genolib.lm import layout
 
 _ROLES = {"unk_token": "<oov>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>", "mask_token": "<mask>"}
 

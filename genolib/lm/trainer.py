@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers import Trainer
 
+from genolib.dna import kmers
 from genolib.errors import InputError
-from genolib.lm import kmers
 from genolib.lm.loss import Criterion, Loss
 from genolib.lm.model import has_plain_head
 

@@ -1,9 +1,9 @@
 """Notebook 02: open a run, train on the shared loop, and save the model with its baseline."""
 
 import dataclasses
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,25 +11,19 @@ import numpy as np
 import torch
 
 from genolib import datasets
+from genolib.dna import kmers, seen
 from genolib.io import paths
-from genolib.lm import layout, markov, model, seen
+from genolib.lm import layout, markov, model
 from genolib.lm.data import Data, open_data
 from genolib.lm.inputs import inputs_of
 from genolib.lm.objective import NextToken
 from genolib.lm.settings import TrainSettings
 from genolib.run import report
-from genolib.run.folder import Input, Run
-from genolib.run.progress import Progress, duration
-from genolib.training import launch
+from genolib.run.folder import Run
+from genolib.run.progress import Progress
+from genolib.training import curves, launch
 
 _OUTPUTS = ("corpus", "eval_corpus", "model", *launch.OUTPUTS)
-
-
-def model_input(name: str) -> list[Input]:
-    if not name:
-        return []
-    folder = layout.find(name)
-    return [Input(folder, paths.checksum(folder), "" if paths.resolve(name).exists() else name)]
 
 
 def start_training(settings: TrainSettings) -> Run[TrainSettings]:
@@ -38,7 +32,7 @@ def start_training(settings: TrainSettings) -> Run[TrainSettings]:
     inputs = {
         "sequences": inputs_of(settings.sequences, datasets.ECOLI),
         "eval_sequences": inputs_of(settings.eval_sequences),
-        "model": model_input(settings.model),
+        "model": layout.as_input(settings.model),
     }
     return Run("lm", settings, inputs, _OUTPUTS)
 
@@ -72,14 +66,8 @@ class Fit:
         card, s = self.card, self.settings
         if not card["step"]:
             return report.Section("With steps: 0 the model is not trained, only applied.")
-        unit = "bases" if card["k"] else "tokens"
         return report.Section(
-            f"A model of {card['parameters']:,} parameters took {card['step']:,} steps over {card['items']:,.0f} "
-            f"{unit} in {duration(card['seconds'])}, which is {self.speed:,.0f} {unit} a second. "
-            f"The weights of step {card['best_step']:,} did best on validation data, and were kept.",
-            report.warning("no step improved on the starting weights. Try a lower learning_rate, or more steps.")
-            if not card["best_step"]
-            else None,
+            curves.account(card, "bases" if card["k"] else "tokens"),
             "This model's attention cannot keep packed sequences apart, so they were padded instead."
             if s.batching == "packed" and not card["packs"]
             else "",
@@ -92,12 +80,7 @@ class Fit:
     def _curves(self) -> report.Picture:
         card, picture = self.card, report.Picture()
         (axes,), dna = picture.axes, bool(card["k"])
-
-        def draw(key: str, scale: float = 1, **style: Any) -> np.ndarray:
-            steps, values = np.array([(r["step"], r[key] * scale) for r in card["history"] if key in r]).T
-            axes.plot(steps, values, **style)
-            return values
-
+        draw = partial(curves.draw, axes, card)
         draw("loss", 1 / np.log(2) if dna else 1, color="#BBBBBB", linewidth=1, label="Training loss")
         if dna:
             token = draw("validation_bits_per_base", color=report.BLUE, marker="o", label="Validation")
@@ -113,7 +96,6 @@ class Fit:
                 axes.axvline(switch, color=report.GREY, linestyle=":", label="Base-pair loss takes over")
         else:
             draw("validation_loss", color=report.BLUE, marker="o", label="Validation")
-        axes.xaxis.get_major_locator().set_params(integer=True)
         report.label(axes, "Learning curves (lower is better)", "Step", "Bits per base" if dna else "Nats per token")
         axes.legend(frameon=False, fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5))
         return picture
@@ -123,27 +105,15 @@ def train(run: Run[TrainSettings], data: Data) -> Fit:
     """Train, resume or reuse, until the run folder has model/."""
     # Other test data costs only the evaluation, so it is no part of a model's key.
     key = run.identity | {"eval_sequences": bool(run.identity["eval_sequences"])}
-    if not (run / "model").exists():
-        if not run.settings.out_dir and run.reuse("model", key):
-            history = layout.card(run / "model")["history"]
-            paths.write_text(run / "history.jsonl", "".join(json.dumps(record) + "\n" for record in history))
-        else:
-            objective, state = launch.fit(run, build_objective)
-            lm = cast(NextToken, objective).lm
-            with run.writing("model", key) as folder:
-                lm.save(folder)
-                card = {
-                    "format": layout.FORMAT,
-                    "k": lm.k,
-                    "context": lm.context,
-                    "packs": lm.packs,
-                    "fused": lm.plain_head,
-                }
-                card |= {
-                    "parameters": lm.network.num_parameters(),
-                    **(_save_baseline(data, lm, folder) if lm.k else {}),
-                }
-                paths.write_json(folder / layout.CARD, card | dataclasses.asdict(state))
+    if not launch.has_model(run, None if run.settings.out_dir else key):
+        objective, state = launch.fit(run, build_objective)
+        lm = cast(NextToken, objective).lm
+        with run.writing("model", key) as folder:
+            lm.save(folder)
+            card = {"format": layout.FORMAT, "kind": "lm", "k": lm.k, "context": lm.context}
+            card |= {"packs": lm.packs, "fused": lm.plain_head, "parameters": lm.network.num_parameters()}
+            card |= _save_baseline(data, lm, folder) if lm.k else {}
+            paths.write_json(folder / layout.CARD, card | dataclasses.asdict(state))
     paths.remove(run / "checkpoints")
     return Fit(run / "model", layout.card(run / "model"), run.settings)
 
@@ -159,7 +129,7 @@ def _save_baseline(data: Data, lm: model.LanguageModel, folder: Path) -> dict[st
             yield piece.codes
 
     chain = markov.Chain.fit(pieces(), getattr(data.train, "both_strands", False))
-    held = np.concatenate(list(markov.joined(piece.codes for piece in data.validation_sample.pieces())))
+    held = np.concatenate(list(kmers.joined(piece.codes for piece in data.validation_sample.pieces())))
     costs = [float(np.nanmean(chain.of_order(order).bits(held), dtype=np.float64)) for order in range(chain.order + 1)]
     order = int(np.argmin(costs))
     chain.of_order(order).save(folder)

@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.io.text import BLOCK
-from genolib.lm import kmers, packing
+from genolib.lm import packing
 from genolib.lm.corpus import Corpus
 
 _SAMPLE_WINDOWS = 16

@@ -6,7 +6,7 @@ run.json is the record of all three. metrics.json is written last, and marks suc
 import dataclasses
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -30,6 +30,14 @@ class Input(NamedTuple):
     path: Path
     checksum: str
     name: str = ""  # what params.yaml calls it, if not its path: a hub name, or bundled data
+
+
+def files_named(named: paths.Paths) -> list[Input]:
+    return [Input(path, paths.checksum(path)) for path in paths.expand(named or [])]
+
+
+def bundled(files: Iterable[Path]) -> list[Input]:
+    return [Input(path, paths.checksum(path), f"bundled {path.name}") for path in files]
 
 
 def runs_root() -> Path:
@@ -71,6 +79,10 @@ class Run(Generic[S]):
         except BaseException:
             self.close()
             raise
+        before = dict(word.partition("=")[::2] for word in settings.inputs_were.split())
+        if changed := [key for key, digest in self._digests().items() if before.get(key, digest) != digest]:
+            self.notes.append(f"Warning: {' and '.join(changed)} changed since the run that this one repeats.")
+            progress.to_terminal(self.notes[-1])
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -103,9 +115,16 @@ class Run(Generic[S]):
                 if made["key"] == wanted:
                     with self.writing(name, key) as scratch:
                         for part in made["files"]:
-                            _link(file.parent / name / part, scratch / part)
+                            link(file.parent / name / part, scratch / part)
                     return file.parent
         return None
+
+    def adopt(self, name: str, folder: Path) -> None:
+        """Make a folder from elsewhere one of this run's outputs."""
+        if not (self / name).exists():
+            with self.writing(name) as scratch:
+                for file in paths.files_in(folder):
+                    link(file, scratch / file.relative_to(folder))
 
     def once(self, name: str, work: Callable[[], Any]) -> Any:
         """The result of `work`, kept in results.json so that another start of this run does not repeat it."""
@@ -132,10 +151,22 @@ class Run(Generic[S]):
         versions = ", ".join(
             f"{n} {v}" for n, v in facts["packages"].items() if n in ("genolib", "torch", "transformers")
         )
+        usual = type(self.settings)().that_affect_result()
+        given = [
+            (key, str(x))
+            for key, x in self.settings.that_affect_result().items()
+            if x != usual[key] and key not in self.inputs
+        ]
+        given += [
+            (key, f"{name} (checksum {x[:12]})") for key, files in facts["inputs"].items() for name, x in files.items()
+        ]
         return report.Section(
-            report.Table([f"In {shown(self.path)}", "MB"], sizes),
+            report.Table([f"In {shown(self.path)}", "MB"], [(name, round(size, 3)) for name, size in sizes]),
             f"To repeat this run, give its params.yaml to papermill with -f. It used {versions}, seed "
             f"{facts['seed']} and {facts['threads']} threads on {facts['device']}; provenance.json has the rest.",
+            report.long_table(["Inputs, and what differs from the full default run", "Value"], given)
+            if given
+            else None,
         )
 
     def close(self) -> None:
@@ -213,8 +244,12 @@ class Run(Generic[S]):
                 if Path(name).name == name != "..":
                     paths.remove(self / name)
 
+    def _digests(self) -> dict[str, str]:
+        return {key: paths.fingerprint(self.identity[key])[:12] for key, items in self.inputs.items() if items}
+
     def _describe(self) -> None:
         values = dataclasses.asdict(self.settings)
+        values["inputs_were"] = " ".join(f"{key}={digest}" for key, digest in self._digests().items())
         listed = {}
         for key, items in self.inputs.items():
             names = [item.name or shown(item.path) for item in items]
@@ -232,11 +267,11 @@ class Run(Generic[S]):
         paths.write_json(self / "run.json", self._record)
 
 
-def _link(source: Path, target: Path) -> None:
+def link(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     # Small files are copied: people edit a config.json in place, which would change both runs.
     if source.stat().st_size > 1 << 20:
         with suppress(OSError):  # another file system
-            os.link(source, target)
+            os.link(source.resolve(), target)
     if not target.exists():
         shutil.copyfile(source, target)

@@ -7,7 +7,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-_LINES = 18
+# For a notebook's main work, and for each lesser part.
+_LINES, _FEW_LINES = 10, 3
 
 
 def kernel() -> Any:
@@ -42,7 +43,7 @@ class Progress:
         self.label, self.total = label, max(total, 1)
         self._first: tuple[float, int] | None = None
         self._next_time = time.monotonic() + quiet_for
-        self._lines = -1
+        self._lines, self._most = -1, _FEW_LINES if quiet_for else _LINES
         self._bar: Any = None
 
     def update(self, done: int, note: str = "") -> None:
@@ -56,8 +57,8 @@ class Progress:
         if _interactive():
             self._draw(done, line)
             self._next_time = now + 0.25
-        elif done * _LINES // self.total > self._lines:
-            self._lines = done * _LINES // self.total
+        elif done * self._most // self.total > self._lines:
+            self._lines = done * self._most // self.total
             print(line, file=sys.stdout if kernel() else sys.stderr, flush=True)
             to_terminal(line)
 

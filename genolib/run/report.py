@@ -28,6 +28,10 @@ def headline(text: str) -> Text:
     return Text(text, "font-size:1.2em;font-weight:600")
 
 
+def heading(text: str) -> Text:
+    return Text(text, "font-size:1.1em;font-weight:600;margin-top:1.2em")
+
+
 def warning(text: str) -> Text:
     return Text(f"Warning: {text}", f"border-left:4px solid {RED};padding-left:0.7em")
 
@@ -55,7 +59,8 @@ class Table:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return "" if value != value else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+        decimals = 3 - sum(abs(value) >= power for power in (10, 100, 1000))
+        return "" if value != value else f"{value:.2g}" if 0 < abs(value) < 0.005 else f"{value:,.{decimals}f}"
     return "" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 
@@ -105,6 +110,13 @@ class Section:
         from IPython.display import display
 
         display(*self.parts)
+
+
+def long_table(columns: Sequence[str], rows: Sequence[Sequence[object]], most: int = 25) -> Section:
+    """The first rows, without the columns that are empty in all of them."""
+    kept = [place for place in range(len(columns)) if any(row[place] is not None for row in rows[:most])]
+    table = Table([columns[place] for place in kept], ([row[place] for place in kept] for row in rows[:most]))
+    return Section(table, f"And {len(rows) - most:,} more." if len(rows) > most else "")
 
 
 def count(number: int, noun: str) -> str:

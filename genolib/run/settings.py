@@ -27,12 +27,13 @@ def setting(default: Any, low: float = -math.inf, high: float = math.inf, *, aff
 class Settings:
     out_dir: str = setting("", affects_result=False)
     overwrite: bool = setting(False, affects_result=False)
+    inputs_were: str = setting("", affects_result=False)
     seed: int = setting(0, 0, 2**32 - 1)
 
     def __post_init__(self) -> None:
         types = get_type_hints(type(self))
         for item in dataclasses.fields(self):
-            value = _convert(item.name, getattr(self, item.name), types[item.name])
+            value = convert(item.name, getattr(self, item.name), types[item.name])
             low, high = item.metadata.get("low", -math.inf), item.metadata.get("high", math.inf)
             if isinstance(value, int | float) and not low <= value <= high:
                 wanted = f"at least {low}" if high == math.inf else f"from {low} to {high}"
@@ -80,7 +81,9 @@ def _nearest(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean `{matches[0]}`?" if matches else ""
 
 
-def _convert(name: str, value: Any, kind: Any) -> Any:
+def convert(name: str, value: Any, kind: Any) -> Any:
+    if kind is Any:
+        return value  # its class checks it
     if kind is bool:
         if (truth := _TRUTH.get(str(value).strip().lower())) is None:
             raise InputError(f"{name}: {brief(repr(value))} is neither true nor false. Give one of the two.")
@@ -93,7 +96,7 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
             raise InputError(f"{name}: {brief(repr(value))} is not one of {', '.join(get_args(kind))}. {cure}")
         return choice
     if kind == Paths and isinstance(value, list | tuple):
-        return [path for item in value if (path := _convert(name, item, str))]
+        return [path for item in value if (path := convert(name, item, str))]
     if value is None:
         return ""
     if isinstance(value, str | os.PathLike):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from accelerate import Accelerator, DistributedType
 from safetensors import SafetensorError
@@ -20,6 +20,7 @@ from genolib.errors import InputError, brief
 from genolib.io import paths
 
 FORMAT = 1
+M = TypeVar("M", bound=nn.Module)
 
 
 @dataclass
@@ -27,6 +28,7 @@ class State:
     """How far training has come."""
 
     step: int = 0
+    finished: bool = False  # at the last step, or earlier for want of progress
     best_step: int = 0
     best_loss: float | None = None
     seconds: float = 0.0  # spent in training steps, without validation or saving
@@ -46,14 +48,18 @@ def read_state(checkpoint: Path) -> State:
     return State(**paths.read_json(checkpoint / "state.json", FORMAT)["state"])
 
 
-def read_tensors(file: Path) -> dict[str, Tensor]:
+def read_tensors(file: Path, cure: str = "Delete the checkpoints folder to start again.") -> dict[str, Tensor]:
     try:
         # A copy, since the file is deleted when the next checkpoint is whole.
         return {name: tensor.clone() for name, tensor in load_file(file).items()}
     except (OSError, SafetensorError) as error:
-        raise InputError(
-            f"{paths.shown(file)}: cannot be read ({brief(error, 80)}). Delete the checkpoints folder to start again."
-        ) from None
+        raise InputError(f"{paths.shown(file)}: cannot be read ({brief(error, 80)}). {cure}") from None
+
+
+def restored(module: M, file: Path) -> M:
+    """The module with a saved model's weights, ready to predict."""
+    module.load_state_dict(read_tensors(file, "Copy the model again, whole."))
+    return module.eval()
 
 
 def on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -67,7 +73,7 @@ class Store:
     module: nn.Module
     optimizers: list[Optimizer]
 
-    def save(self, state: State, best: dict[str, Tensor], *, final: bool) -> None:
+    def save(self, state: State, best: dict[str, Tensor]) -> None:
         """Every process calls this. The final checkpoint needs only the best weights."""
         target = self.folder / "checkpoints" / f"step-{state.step:010d}"
         main, sharded = self.accelerator.is_main_process, is_sharded(self.accelerator)
@@ -76,11 +82,11 @@ class Store:
                 scratch.mkdir(parents=True)
                 paths.write_json(scratch / "state.json", {"format": FORMAT, "state": dataclasses.asdict(state)})
                 save_file(best, scratch / "best.safetensors")
-            if sharded and not final:
+            if sharded and not state.finished:
                 self.accelerator.wait_for_everyone()
                 self.accelerator.save_state(str(scratch / "sharded"))
                 self.accelerator.wait_for_everyone()
-            elif main and not final:
+            elif main and not state.finished:
                 save_file(on_cpu(self.module.state_dict()), scratch / "weights.safetensors")
                 moments = {
                     f"{number}.{index}.{name}": value

@@ -22,6 +22,7 @@ from genolib.errors import InputError, brief
 from genolib.io import paths
 from genolib.run.folder import Run, work_lock
 from genolib.run.progress import Progress
+from genolib.run.saved import CARD
 from genolib.training import checkpoints, hardware
 from genolib.training.loop import Loop, Objective, make_accelerator
 from genolib.training.settings import LoopSettings
@@ -45,6 +46,14 @@ def check(settings: LoopSettings) -> None:
         paths.expand(settings.accelerate_config)
 
 
+def has_model(run: Run, key: object) -> bool:
+    """Whether the run has its model, or could take it from a run that trained one under the same `key`."""
+    if not (run / "model").exists() and key and run.reuse("model", key):
+        history = paths.read_json(run / "model" / CARD).get("history", [])
+        paths.write_text(run / "history.jsonl", "".join(json.dumps(record) + "\n" for record in history))
+    return (run / "model").exists()
+
+
 def reporter(steps: int) -> Callable[[dict[str, float]], None]:
     progress = Progress("Step", steps)
     return lambda record: progress.update(int(record["step"]), f"loss {record['loss']:.4f}" if "loss" in record else "")
@@ -60,26 +69,30 @@ def note_hardware(run: Run, processes: int, threads: int | None = None) -> None:
     )
 
 
-def fit(run: Run, build: Build) -> tuple[Objective, checkpoints.State]:
+def fit(
+    run: Run, build: Build, folder: Path | None = None, *, quiet: bool = False
+) -> tuple[Objective, checkpoints.State]:
     """Train `build(settings, folder)`, and return it with its best weights.
 
-    `build` must be a module's own function, since each process calls it for itself.
+    `build` must be a module's own function, since each process calls it for itself. `folder` is the run's,
+    unless the run trains several models.
     """
-    settings, objective = run.settings, None
-    with work_lock(run.path):
-        found = checkpoints.latest(run.path)
-        done = found is not None and checkpoints.read_state(found).step == settings.steps
+    settings, objective, folder = run.settings, None, folder or run.path
+    report = (lambda _: None) if quiet else reporter(settings.steps)
+    with work_lock(folder):
+        found = checkpoints.latest(folder)
+        done = found is not None and checkpoints.read_state(found).finished
         alone = not settings.steps or (settings.processes == 1 and not settings.accelerate_config)
         if not done:
             note_hardware(run, 1 if alone else settings.processes, None if alone else _threads(settings))
         if alone and not done:
-            objective = build(settings, run.path)
-            Loop(objective, settings, run.path, make_accelerator(settings)).run(reporter(settings.steps))
+            objective = build(settings, folder)
+            Loop(objective, settings, folder, make_accelerator(settings)).run(report)
     if not alone and not done:
-        _spawn(settings, run.path, build)
-    final = checkpoints.latest(run.path)
+        _spawn(settings, folder, build, report)
+    final = checkpoints.latest(folder)
     assert final
-    objective = objective or build(settings, run.path)
+    objective = objective or build(settings, folder)
     objective.load_state_dict(checkpoints.read_tensors(final / "best.safetensors"))
     return objective.eval(), checkpoints.read_state(final)
 
@@ -95,8 +108,8 @@ def _launcher(settings: LoopSettings) -> list[str]:
     return ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={settings.processes}"]
 
 
-def _spawn(settings: LoopSettings, folder: Path, build: Build) -> None:
-    log_file, report = folder / "workers.log", reporter(settings.steps)
+def _spawn(settings: LoopSettings, folder: Path, build: Build, report: Callable[[dict[str, float]], None]) -> None:
+    log_file = folder / "workers.log"
     with tempfile.TemporaryDirectory() as scratch, log_file.open("a") as log:
         errors = Path(scratch, "errors.jsonl")
         job = {

@@ -43,6 +43,8 @@ class Objective(nn.Module):
     A step's data is cut into `of` parts. Every process must get as many batches, so a part may be empty.
     """
 
+    patience = 0  # stop after this many validations without a new best; 0 never does
+
     def batches(self, first_step: int, parts: range, of: int) -> Iterator[list[Any]]:
         """For each step from `first_step` on, its batches for `parts`. They depend on nothing but the seed."""
         raise NotImplementedError
@@ -50,12 +52,16 @@ class Objective(nn.Module):
     def validation_batches(self, parts: range, of: int) -> Iterable[Any]:
         raise NotImplementedError
 
+    def usual_interval(self, steps: int) -> int:
+        """Steps between validations, unless the settings say."""
+        return max(steps // 10, 1)
+
     def scores(self, sums: list[float]) -> dict[str, float]:
         """Validation figures from the summed vectors. The lowest `validation_loss` picks the weights to keep."""
-        raise NotImplementedError
+        return {"validation_loss": sums[0] / sums[1]}
 
     def hidden_matrices(self) -> Iterable[nn.Parameter]:
-        raise NotImplementedError
+        return optimizers.inner_matrices(self)
 
 
 def make_accelerator(settings: LoopSettings) -> Accelerator:
@@ -98,7 +104,7 @@ class Loop:
         """Return whether training is complete. Once `stop` is set in any process, all save and return."""
         steps, self.on_record = self.settings.steps, on_record
         if checkpoint := checkpoints.latest(self.store.folder):
-            if checkpoints.read_state(checkpoint).step == steps:
+            if checkpoints.read_state(checkpoint).finished:
                 return True
             self.state, self.best = self.store.load(checkpoint)
         state = self.state
@@ -106,11 +112,12 @@ class Loop:
             paths.write_text(self.history_file, "".join(json.dumps(record) + "\n" for record in state.history))
         if not checkpoint:
             self._record({"step": 0} | self._validate())
-        evaluate_every = self.settings.evaluate_every or max(steps // 10, 1)
+        evaluate_every = self.settings.evaluate_every or self.objective.usual_interval(steps)
         source = self.objective.batches(state.step, *self.share)
         recent: list[Tensor] = []
         stopping, began = False, time.perf_counter()
-        while state.step < steps and not stopping:
+        state.finished = not steps
+        while not (state.finished or stopping):
             batches = next(source)
             local = [sum(b.divisor for b in batches), sum(b.items for b in batches), bool(stop and stop.is_set())]
             divisor, items, stops = self._sum(local)
@@ -125,12 +132,14 @@ class Loop:
                 rate = optimizers.schedule(state.step - 1, self.settings)
                 record = {"step": state.step, "loss": loss, "learning_rate": rate, "seconds": state.seconds}
                 self._record(record | (self._validate() if validating else {}))
-                if saving and state.step < steps:
-                    self.store.save(state, self.best, final=False)
+                stalled = validating and 0 < self.objective.patience * evaluate_every <= state.step - state.best_step
+                state.finished = stalled or state.step == steps
+                if saving and not state.finished:
+                    self.store.save(state, self.best)
                 recent, began = [], time.perf_counter()
-        if state.step == steps:
-            self.store.save(state, self.best, final=True)
-        return state.step == steps
+        if state.finished:
+            self.store.save(state, self.best)
+        return state.finished
 
     def _step(self, batches: list[Batch], divisor: float) -> Tensor:
         """One optimiser step. Returns this process's share of the loss, and the gradient's norm."""
@@ -154,7 +163,7 @@ class Loop:
         for optimizer in self.optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        norm = norm.full_tensor() if hasattr(norm, "full_tensor") else torch.as_tensor(norm or 0.0)
+        norm = norm.full_tensor() if hasattr(norm, "full_tensor") else torch.as_tensor(0.0 if norm is None else norm)
         return torch.stack([loss, norm.to(loss)])
 
     def _sum(self, values: list[float]) -> list[float]:

@@ -19,6 +19,13 @@ def schedule(step: int, settings: LoopSettings) -> float:
     return settings.learning_rate * min(rising, 1, falling)
 
 
+def inner_matrices(module: nn.Module) -> list[nn.Parameter]:
+    """The weights of linear and convolutional layers, without look-up tables and narrow output layers."""
+    tables = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Embedding)}
+    weights = (p for name, p in module.named_parameters() if name.endswith("weight") and id(p) not in tables)
+    return [p for p in weights if p.ndim >= 2 and min(p.shape[:2]) >= 16]
+
+
 def build(module: nn.Module, inner: Iterable[nn.Parameter], settings: LoopSettings) -> list[torch.optim.Optimizer]:
     """`inner` are the hidden matrices: they alone have weight decay, and may use Muon."""
     matrices = [p for p in inner if p.requires_grad]

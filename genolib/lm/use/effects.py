@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 from torch import Tensor
 
+from genolib.dna import kmers
 from genolib.errors import InputError
-from genolib.lm import kmers, likelihood
+from genolib.lm import likelihood
 from genolib.lm.markov import Chain
 from genolib.lm.model import LanguageModel
 from genolib.lm.use import scoring

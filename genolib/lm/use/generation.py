@@ -15,8 +15,8 @@ from typing import Literal, TypeVar, get_args
 import numpy as np
 import torch
 
+from genolib.dna import kmers
 from genolib.errors import InputError
-from genolib.lm import kmers
 from genolib.lm.model import LanguageModel
 from genolib.lm.use.given import Model, Sequences, codes_of, dna_model
 

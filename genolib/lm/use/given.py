@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.errors import InputError
 from genolib.io.sequences import dna_from_text
-from genolib.lm import kmers, layout, model
+from genolib.lm import layout, model
 from genolib.lm.model import LanguageModel
 
 Model = LanguageModel | str | os.PathLike[str]

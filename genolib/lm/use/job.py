@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from genolib import datasets
+from genolib.dna import kmers, seen
 from genolib.errors import InputError
-from genolib.io import paths
 from genolib.io.paths import shown
 from genolib.io.variants import Variant, read_variants
-from genolib.lm import corpus, inputs, kmers, layout, markov, model, seen, training
+from genolib.lm import corpus, inputs, layout, markov, model
 from genolib.lm.use import demo, labels
 from genolib.lm.use.settings import UseSettings
 from genolib.lm.use.variants import Reference
 from genolib.run import report
-from genolib.run.folder import Input, Run
+from genolib.run.folder import Run, files_named
 from genolib.training.hardware import describe, pick_device
 
 _OUTPUTS = {
@@ -34,8 +34,8 @@ def start_use(settings: UseSettings) -> Run[UseSettings]:
     pick_device(s.device)
     named = {name: inputs.inputs_of(getattr(s, name), longalign=False) for name in ("sequences", "prompts")}
     named["reference"] = inputs.inputs_of(s.reference, datasets.ECOLI if s.is_demo else None, longalign=False)
-    named["variants"] = [Input(path, paths.checksum(path)) for path in paths.expand(s.variants or [])]
-    named["model"] = training.model_input(s.model)
+    named["variants"] = files_named(s.variants)
+    named["model"] = layout.as_input(s.model)
     for item in named["model"]:
         layout.require_kmers(item.path)
     outputs = [name for given, names in _OUTPUTS.items() if s.is_demo or named[given] for name in names]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from genolib.lm import kmers
+from genolib.dna import kmers
 from genolib.lm.use.generation import Decoding, Generator
 from genolib.lm.use.given import Model, Sequences, codes_of, dna_model
 

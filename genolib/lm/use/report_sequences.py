@@ -9,8 +9,8 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.io import paths, sequences, tables, tracks
-from genolib.lm import kmers
 from genolib.lm.use import embedding, recovering, scoring
 from genolib.lm.use.generation import Generator
 from genolib.lm.use.job import Job

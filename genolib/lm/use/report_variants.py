@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.io import tables
-from genolib.lm import kmers
 from genolib.lm.use import demo, labels, variants
 from genolib.lm.use.effects import Scorer
 from genolib.lm.use.job import Job

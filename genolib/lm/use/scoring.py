@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genolib.lm import kmers, likelihood
+from genolib.dna import kmers
+from genolib.lm import likelihood
 from genolib.lm.loss import chunk_rows
 from genolib.lm.model import LanguageModel
 from genolib.lm.use.given import Model, Sequences, codes_of, dna_model

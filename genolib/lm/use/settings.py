@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from genolib.dna.kmers import MAX_K
 from genolib.errors import InputError
 from genolib.io.paths import Paths
-from genolib.lm.kmers import MAX_K
 from genolib.lm.settings import MAX_CONTEXT, TrainSettings
 from genolib.run.settings import setting
 from genolib.training.settings import DeviceSettings

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from genolib.dna import kmers
 from genolib.errors import InputError, brief
-from genolib.lm import kmers
+from genolib.io.variants import loose_contig
 from genolib.lm.likelihood import BATCH_TOKENS
 from genolib.lm.use.effects import Method, Scorer, Site
 from genolib.lm.use.given import Model, codes_of, dna_model
@@ -47,7 +48,7 @@ class Reference:
         return scorer.site(contig, pos - 1, wanted, other)
 
     def unknown(self, chrom: str) -> str:
-        if (like := self._loose_names.get(_loosely(chrom))) is not None:
+        if (like := self._loose_names.get(loose_contig(chrom))) is not None:
             return f"contig {chrom} is not in the reference, which calls it {like}; rename one of them"
         names = ", ".join(islice(self.contigs, 3)) + ", ..." * (len(self.contigs) > 3)
         return f"contig {chrom} is not in the reference ({names}); is it another assembly, or named another way?"
@@ -66,12 +67,7 @@ class Reference:
 
     @cached_property
     def _loose_names(self) -> dict[str, str]:
-        return {_loosely(name): name for name in self.contigs}
-
-
-def _loosely(name: str) -> str:
-    name = re.sub(r"^chr(om(osome)?)?_?(?=.)|\.\d+$", "", name.lower())
-    return "mt" if name == "m" else name
+        return {loose_contig(name): name for name in self.contigs}
 
 
 def _check_span(name: str, first: int, last: int, length: int) -> None:

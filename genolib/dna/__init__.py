@@ -1,0 +1,1 @@
+"""Arithmetic on bases, which the workflows share."""
