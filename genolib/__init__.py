@@ -1,6 +1,6 @@
 """From a biologist's files to a trained model and an executed report.
 
-The public surface is the names here and those in `genolib.lm`; other modules may change.
+The public surface is the names here and in each workflow's package, such as `genolib.lm`. Other modules may change.
 """
 
 import warnings
@@ -18,5 +18,8 @@ __all__, __getattr__ = exports(
         "lm.tokenizer": "KmerTokenizer",
         "lm.trainer": "BPTrainer",
         "lm.longalign": "LMDataset LMSortDataset LMPackDataset",
+        "annotation.shards": "PackedAnnotationDataset",
+        "geography.indices": "IndexSet",
+        "geography.batches": "build_genotype_table index_batches array_batches flip_genotypes",
     },
 )
