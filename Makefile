@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A user-level python3 kernel would otherwise win over the environment's.
 export JUPYTER_PREFER_ENV_PATH = 1
 
-.PHONY: setup lm test lint lab notebooks
+.PHONY: setup lm test lint lab notebooks reports bench wheel-check
 
 setup: .venv/installed
 
@@ -32,3 +32,34 @@ notebooks: setup
 	rm -rf runs/examples
 	GENOLIB_RUNS=runs/examples $(BIN)/jupyter nbconvert \
 		--execute --inplace --ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+
+# Each notebook with its params file, in order.
+REPORTS := 01_prepare_corpus:corpus 02_train_lm:lm 03_use_lm:use_lm 04_annotate_cds:cds \
+	05_predict_properties:properties 06_locate_samples:locate 07_compare_runs:compare
+
+reports: setup
+	mkdir -p reports
+	set -e; for pair in $(REPORTS); do \
+		$(BIN)/papermill notebooks/$${pair%:*}.ipynb reports/$${pair%:*}.ipynb -f params/$${pair#*:}.yaml; \
+		$(BIN)/genolib report reports/$${pair%:*}.ipynb; \
+	done
+
+# DATA and PUBLISHED are optional folders; docs/performance.md says what they hold.
+published = $(if $(PUBLISHED),--published $(PUBLISHED)/$(1).py)
+
+bench: setup
+	$(BIN)/python benchmarks/loss.py $(call published,generator_bp_trainer)
+	$(BIN)/python benchmarks/training.py $(call published,generator_bp_trainer)
+	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/batching.py
+	$(BIN)/python benchmarks/packing.py
+	$(BIN)/python benchmarks/corpus.py
+	$(BIN)/python benchmarks/use.py
+	$(BIN)/python benchmarks/shards.py $(call published,generanno_load_data)
+	$(BIN)/python benchmarks/tokens.py $(call published,prot2prop_tokenize_data)
+	$(BIN)/python benchmarks/locate.py
+	$(BIN)/python benchmarks/scaling.py
+	$(if $(DATA),set -e; for name in genes properties locate; do $(BIN)/python benchmarks/$$name.py $(DATA); done)
+
+wheel-check: setup
+	.ci/wheel

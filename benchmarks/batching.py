@@ -8,8 +8,9 @@ import numpy as np
 from common import in_new_process, peak_gb
 
 from genolib import lm
+from genolib.dna import kmers
 from genolib.io.sequences import write_fasta
-from genolib.lm import batches, kmers
+from genolib.lm import batches
 
 CONTEXT = 2048
 

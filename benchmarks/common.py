@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 
 def interleaved(jobs, rounds):
@@ -24,6 +25,9 @@ def interleaved(jobs, rounds):
 
 
 def peak_gb():
+    # On Linux, getrusage would start a new process at its parent's peak.
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 

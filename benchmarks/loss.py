@@ -1,50 +1,84 @@
-"""Forward and backward of a small Llama through BPTrainer, beside the published loss and stock cross-entropy."""
+"""The fused loss beside the published one, stock cross-entropy, and its own three matrix products."""
 
 import argparse
 import runpy
 import tempfile
 
 import torch
-from common import interleaved
-from transformers import LlamaConfig, LlamaForCausalLM, TrainingArguments
+from common import in_new_process, interleaved, peak_gb
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 from genolib import BPTrainer, KmerTokenizer
+from genolib.lm.loss import Criterion
+
+SHAPE = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
-def by_masked_sums(network, ids, letters):
+class ByMaskedSums(Trainer):
     """The published method, restated: the full softmax, then a masked sum for each of the 24 marginals."""
-    p, wanted = network(ids).logits[:, :-1].softmax(-1), letters[ids[:, 1:]]
-    marginals = torch.stack([p[..., column == base].sum(-1) for column in letters.T for base in range(4)], -1)
-    return -marginals.unflatten(-1, (6, 4)).gather(-1, wanted[..., None]).log().mean()
+
+    def compute_loss(self, model, inputs, **_):
+        labels = inputs["labels"][:, 1:]
+        p = model(inputs["input_ids"], inputs.get("attention_mask")).logits[:, :-1].float().softmax(-1)
+        letters = (((torch.arange(4128) - 32).clamp(min=0)[:, None] >> torch.arange(10, -1, -2)) & 3).to(p.device)
+        marginals = torch.stack([p[..., column == base].sum(-1) for column in letters.T for base in range(4)], -1)
+        return -marginals.unflatten(-1, (6, 4)).gather(-1, letters[labels][..., None])[labels >= 32].log().mean()
+
+
+def published_trainer(file):
+    return runpy.run_path(file)["BPTrainer"] if file else ByMaskedSums
+
+
+def llama(**shape):
+    torch.manual_seed(0)
+    return LlamaForCausalLM(LlamaConfig(vocab_size=4128, use_cache=False, **SHAPE | shape))
+
+
+def gradients(published, network, ids, scratch, **options):
+    """Functions that each take one forward and backward pass."""
+    batch, arguments = {"input_ids": ids, "labels": ids}, TrainingArguments(scratch, use_cpu=ids.is_cpu, **options)
+    given = {"model": network, "args": arguments, "processing_class": KmerTokenizer()}
+    ours, theirs = BPTrainer(specials_count_as_a=True, **given), published_trainer(published)(**given)
+    losses = {"genolib": lambda: ours.compute_loss(network, batch), "stock": lambda: network(**batch).loss}
+    losses["published"] = lambda: theirs.compute_loss(network, batch)
+    return {
+        name: lambda loss=loss: torch.autograd.grad(loss(), list(network.parameters())) for name, loss in losses.items()
+    }
+
+
+def memory(published, name, scratch):
+    """What a pass over 16,384 tokens adds, in a model with no layers: the output layer and the loss alone."""
+    job = gradients(published, llama(num_hidden_layers=0), torch.randint(32, 4128, (1, 16384)), scratch)[name]
+    before = peak_gb()
+    job()
+    return peak_gb() - before
 
 
 def main(published, scratch):
-    torch.manual_seed(0)
-    shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
-    network, tokenizer = LlamaForCausalLM(LlamaConfig(vocab_size=4128, use_cache=False, **shape)), KmerTokenizer()
-    ids = torch.randint(32, 4128, (8, 256))
-    batch = {"input_ids": ids, "labels": ids}
-    given = {"model": network, "args": TrainingArguments(scratch, use_cpu=True), "processing_class": tokenizer}
-    ours = BPTrainer(specials_count_as_a=True, **given)
-    losses = {"genolib": lambda: ours.compute_loss(network, batch), "stock": lambda: network(**batch).loss}
+    network, ids = llama(), torch.randint(32, 4128, (8, 256))
     if published:
-        theirs = runpy.run_path(published)["BPTrainer"](**given)
-        losses["published"] = lambda: theirs.compute_loss(network, batch)
         ids[:, 0], ids[0, 100], ids[1, 200], ids[1, 201:] = 1, 0, 2, 3
     else:
         print("No --published file: its method is restated here instead.")
-        letters = ((torch.arange(4128) - 32).clamp(min=0)[:, None] >> torch.arange(10, -1, -2)) & 3
-        losses["published"] = lambda: by_masked_sums(network, ids, letters)
-
-    def gradient(name):
-        return torch.cat([g.flatten() for g in torch.autograd.grad(losses[name](), list(network.parameters()))])
-
-    mine, wanted = gradient("genolib"), gradient("published")
+    jobs = gradients(published, network, ids, scratch)
+    mine, wanted = (torch.cat([part.flatten() for part in jobs[name]()]) for name in ("genolib", "published"))
     print(f"gradient, relative difference from the published: {(mine - wanted).norm() / wanted.norm():.1e}")
-    seconds = interleaved({name: lambda name=name: gradient(name) for name in losses}, 15)
-    print(", ".join(f"{name} {1000 * value:.0f} ms" for name, value in seconds.items()))
-    print(f"{seconds['published'] / seconds['genolib']:.1f} times as fast as the published loss")
-    print(f"{seconds['genolib'] / seconds['stock']:.2f} of the time of stock cross-entropy")
+    head, body = network.lm_head.weight, list(network.model.parameters())
+    hidden, targets = network.model(ids)[0].flatten(0, 1).detach().requires_grad_(), ids.flatten()
+    x, w, logits, ones = hidden.detach(), head.detach(), torch.empty(len(hidden), 4128), torch.ones(len(hidden))
+    jobs["output layer and loss"] = lambda: torch.autograd.grad(
+        Criterion(6).fused(hidden, head, targets, ones).total, [hidden, head]
+    )
+    jobs["three products"] = lambda: (torch.mm(x, w.T, out=logits) @ w, logits.T @ x)
+    jobs["layers"] = lambda: torch.autograd.grad(network.model(ids)[0].sum(), body)
+    s = interleaved(jobs, 15)
+    print(", ".join(f"{name} {1000 * value:.0f} ms" for name, value in s.items()))
+    print(f"{s['published'] / s['genolib']:.1f} times as fast as the published loss")
+    print(f"{s['published'] / (s['layers'] + s['three products']):.1f} times, if the loss cost only its products")
+    print(f"{s['genolib'] / s['stock']:.2f} of the time of stock cross-entropy")
+    print(f"{s['output layer and loss'] / s['three products']:.2f} times the time of its three products")
+    ours, theirs = (in_new_process(memory, published, name, scratch) for name in ("genolib", "published"))
+    print(f"peak memory at 16,384 tokens: {ours:.3f} GB, {ours / theirs:.3f} of the published loss's {theirs:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def timed(part, settings):
 def main(model, scratch):
     (contig, genome), rng = datasets.ecoli(), np.random.default_rng(0)
     given = {"model": model, "demo_steps": 10}
-    for records, length in ((1, 2_000_000), (2000, 300), (40_000, 300)):
+    for records, length in ((1, 2_000_000), (6000, 300), (60_000, 300)):
         starts = rng.integers(len(genome) - length, size=records)
         write_fasta(scratch / "s.fa", ((f"r{n}", genome[at : at + length]) for n, at in enumerate(starts)))
         seconds, memory = in_new_process(timed, "report_scores", given | {"sequences": scratch / "s.fa"})

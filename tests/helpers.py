@@ -12,7 +12,7 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from genolib import InputError, lm
+from genolib import InputError, annotation, geography, lm, properties
 from genolib.lm import corpus, model
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +21,16 @@ TINY = {"k": 3, "context": 32, "layers": 1, "width": 16, "mlp_width": 32, "batch
 
 def dna(length, seed=0):
     return "".join(np.random.default_rng(seed).choice(list("ACGT"), length))
+
+
+def protein(length, seed=0):
+    return "".join(np.random.default_rng(seed).choice(list("ACDEFGHIKLMNPQRSTVWY"), length))
+
+
+def write_rows(path, header, rows):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
 
 
 def reverse_complement(sequence):
@@ -48,18 +58,37 @@ def toy_model(k=3, context=128, seed=0, layers=2):
     return toy
 
 
-def train(**settings):
-    """Notebook 02's steps, with every part of its report drawn."""
-    run = lm.start_training(lm.TrainSettings(**TINY | settings))
+def _fitted(run, load_data, fit_model, conclude):
+    """A training notebook's steps, with every part of its report made."""
     try:
-        data = lm.load_data(run)
-        fit = lm.train(run, data)
-        result = lm.evaluate(run, data, fit)
+        data = load_data(run)
+        fit = fit_model(run, data)
+        result = conclude(run, data, fit)
         run.report = repr([run, data.summary(), fit.summary(), result.summary()])
         run.finish(result.metrics, result.headline)
     finally:
         run.close()
     return run
+
+
+def train(**settings):
+    return _fitted(lm.start_training(lm.TrainSettings(**TINY | settings)), lm.load_data, lm.train, lm.evaluate)
+
+
+def annotate(**settings):
+    run = annotation.start(annotation.CdsSettings(device="cpu", **settings))
+    return _fitted(run, annotation.load_data, annotation.train, annotation.annotate)
+
+
+def fit_properties(**settings):
+    short = {"encoder": "" if "model" in settings else "onehot", "steps": 20, "evaluate_every": 10, "device": "cpu"}
+    run = properties.start(properties.PropertySettings(**short | settings))
+    return _fitted(run, properties.load_data, properties.train, properties.evaluate)
+
+
+def locate(**settings):
+    run = geography.start(geography.LocateSettings(**{"method": "kernel", "device": "cpu"} | settings))
+    return _fitted(run, geography.load_data, geography.train, geography.locate)
 
 
 def use(**settings):
@@ -75,9 +104,9 @@ def use(**settings):
     return run
 
 
-def table(path):
+def table(path, delimiter="\t"):
     with path.open(newline="") as file:
-        return list(csv.DictReader(file, delimiter="\t"))
+        return list(csv.DictReader(file, delimiter=delimiter))
 
 
 def metrics(folder):

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from genolib.lm import kmers
+from genolib.dna import kmers
 
 
 def loss_of_each(logits, targets, k=None, specials_count_as_a=False):

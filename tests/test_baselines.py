@@ -7,7 +7,8 @@ from helpers import dna, reverse_complement
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from genolib.lm import kmers, markov, seen
+from genolib.dna import kmers, seen
+from genolib.lm import markov
 
 
 @settings(max_examples=6)

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genolib import lm
-from genolib.lm import batches, corpus, kmers, split
+from genolib.dna import kmers
+from genolib.lm import batches, corpus, split
 from genolib.lm.windows import Windows
 
 

@@ -11,7 +11,8 @@ import transformers
 from helpers import corpus_of, dna, metrics, refusal, train
 
 from genolib import LMDataset, LMPackDataset, LMSortDataset
-from genolib.lm import export, kmers
+from genolib.dna import kmers
+from genolib.lm import export
 from genolib.lm.data import open_data
 
 RECORDS = [dna(30) + "NNN" + dna(27, 1), *(dna(3 * n, n) for n in range(2, 24))]

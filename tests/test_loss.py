@@ -40,7 +40,9 @@ def test_matches_the_float64_oracle(k, tokens, seed, padding, base_pair, as_a):
 
 
 @pytest.mark.parametrize("k", [None, 6])
-def test_at_generators_size(k):
+@pytest.mark.parametrize("onednn", {False, hasattr(torch.ops.mkldnn, "_linear_pointwise")})
+def test_at_generators_size(k, onednn, monkeypatch):
+    monkeypatch.setattr(loss, "_HAS_ONEDNN", onednn)
     check(Criterion(k), *problem(6, 300, 0))
 
 
@@ -48,6 +50,14 @@ def test_at_generators_size(k):
 @pytest.mark.parametrize("scale", [10, 60])
 def test_a_confidently_wrong_model_still_gets_its_gradient(k, scale):
     check(Criterion(k), *problem(2, 80, 1, scale), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("k", [None, 2])
+@pytest.mark.parametrize("logit", [-61, -59, 59, 61])
+def test_logits_on_either_side_of_the_limit_for_skipping_the_maximum(k, logit):
+    hidden = torch.tensor([[1.0], [-1.0], [0.5]], requires_grad=True)
+    weight = torch.linspace(logit, 0.8 * logit, 48)[:, None].requires_grad_()
+    check(Criterion(k), hidden, weight, torch.tensor([47, 32, 2]), torch.ones(3), tolerance=1e-4)
 
 
 def test_mass_on_pad_is_no_base():

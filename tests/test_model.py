@@ -8,7 +8,8 @@ import transformers
 from helpers import gradient, refusal, relative_error, toy_model
 
 from genolib import lm
-from genolib.lm import attention, batches, composed, kmers, model
+from genolib.dna import kmers
+from genolib.lm import attention, batches, composed, loss, model
 from genolib.lm.loss import Criterion
 from genolib.lm.windows import Example
 
@@ -101,3 +102,17 @@ def test_bad_model_folders(tmp_path, damage, words):
     toy_model().save(tmp_path / "m")
     damage(tmp_path / "m")
     assert words in refusal(lm.load, "m")
+
+
+def test_a_packed_step_reads_no_value_back_from_its_device():
+    """The meta device holds no values, so any such read raises."""
+    toy = toy_model()
+    toy.network.to("meta").train()
+    batch = batches.collate(
+        [Example(ids, ids, None) for ids in (np.arange(32, 40), np.arange(32, 37))], packed=True, k=3
+    ).to(torch.device("meta"))
+    _, each, underflowed = loss._Fused.apply(
+        toy.states(batch), toy.head, batch.targets, batch.weights, loss.Criterion(3), True
+    )
+    assert each.shape == underflowed.shape == (11,)
+    assert [len(rows) for rows in loss._to_redo(underflowed, may_wait=False)] == [11]

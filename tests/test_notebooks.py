@@ -9,12 +9,16 @@ import pytest
 import yaml
 from helpers import ROOT, TINY, metrics, outputs, papermill, train, use
 
-from genolib import lm
+from genolib import annotation, compare, geography, lm, properties
 
 NOTEBOOKS = {
     "01_prepare_corpus": (lm.CorpusSettings, "corpus"),
     "02_train_lm": (lm.TrainSettings, "lm"),
     "03_use_lm": (lm.UseSettings, "use_lm"),
+    "04_annotate_cds": (annotation.CdsSettings, "cds"),
+    "05_predict_properties": (properties.PropertySettings, "properties"),
+    "06_locate_samples": (geography.LocateSettings, "locate"),
+    "07_compare_runs": (compare.CompareSettings, "compare"),
 }
 
 

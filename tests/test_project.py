@@ -11,10 +11,11 @@ import yaml
 from helpers import ROOT
 
 import genolib
-from genolib import lm
+from genolib import annotation, compare, geography, lm, properties
 
 SOURCES = sorted(ROOT.glob("genolib/*/**/*.py"))
 CONDA_NAMES = {
+    "nbconvert-core": "nbconvert",
     "pytorch": "torch",
     "python-duckdb": "duckdb",
     "matplotlib-base": "matplotlib",
@@ -41,7 +42,7 @@ def test_checking_parameters_does_not_import_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("package", [genolib, lm])
+@pytest.mark.parametrize("package", [genolib, lm, annotation, properties, geography, compare])
 def test_public_names_exist_and_are_documented(package):
     manual = "".join(file.read_text() for file in ROOT.glob("docs/*.md"))
     for name in package.__all__:
@@ -55,7 +56,12 @@ def test_imports_run_one_way():
         "datasets": ["io"],
         "run": ["io"],
         "training": ["io", "run"],
-        "lm": ["io", "run", "training", "datasets"],
+        "dna": [],
+        "lm": ["io", "run", "training", "datasets", "dna"],
+        "annotation": ["io", "run", "training", "datasets", "dna", "lm"],
+        "properties": ["io", "run", "training", "datasets", "dna", "lm"],
+        "compare": ["io", "run", "lm"],
+        "geography": ["io", "run", "training", "datasets"],
     }
     for file in SOURCES:
         home = file.relative_to(ROOT).parts[1]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genolib import lm
-from genolib.lm import kmers
+from genolib.dna import kmers
 
 TOY = toy_model(context=8)
 MIXED = [dna(length, length) for length in (1, 2, 3, 20, 21, 22, 200)] + ["", "NNNN", dna(40) + "N" + dna(9)]

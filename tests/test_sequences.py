@@ -85,7 +85,7 @@ def test_a_plain_file_named_gz():
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (b"PAR1 and nothing else", "damaged Parquet"),
         (b"PK\x03\x04", "zip"),
-        ("##gff-version 3\nchr\t.\tCDS\t1\t9\t.\t+\t0\tID=a\n", "not FASTA"),
+        ("##gff-version 3\nchr\t.\tCDS\t1\t9\t.\t+\t0\tID=a\n", "GFF3 file with no sequences"),
         (">p\nMKTAYIAKQRQISFVKSHFSRQLEERLGLIEVQ*\n", "looks like protein"),
         (">a\nACGT\nAC5T\n", "line 3: a has '5' at position 7"),
         (">a x\nACGT\n>a y\nACGT\n", "line 3: the id 'a' is already used at line 1"),

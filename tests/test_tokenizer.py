@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from genolib import KmerTokenizer
-from genolib.lm import kmers
+from genolib.dna import kmers
 
 TOKENIZERS = {k: KmerTokenizer(k) for k in range(1, 9)}
 

@@ -14,7 +14,7 @@ import unequal
 from helpers import TINY, dna, fasta, gradient, metrics, refusal, relative_error, toy_model, train, weights
 
 from genolib import lm
-from genolib.lm import kmers
+from genolib.dna import kmers
 from genolib.lm.model import LanguageModel
 from genolib.lm.objective import NextToken
 from genolib.training import checkpoints, launch, optimizers

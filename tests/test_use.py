@@ -12,7 +12,8 @@ from helpers import dna, fasta, metrics, refusal, table, toy_model, train, use
 from test_variants import GENOME, VCF
 
 from genolib import datasets, lm
-from genolib.lm import kmers, markov, model
+from genolib.dna import kmers
+from genolib.lm import markov, model
 from genolib.lm.use import demo, scoring
 
 RECORDS = {"z": dna(700), "empty": "", "=a": "AC", "n": "NNNN", "gappy": dna(50) + "N" * 7 + dna(50, 1)}

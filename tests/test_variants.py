@@ -9,8 +9,9 @@ from helpers import dna, fasta, refusal, reverse_complement, toy_model, train
 from test_sequences import SAVED
 
 from genolib import lm
+from genolib.dna import kmers
 from genolib.io.variants import read_variants
-from genolib.lm import kmers, markov
+from genolib.lm import markov
 from genolib.lm.use import labels
 from genolib.lm.use.effects import Scorer
 
