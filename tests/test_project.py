@@ -1,17 +1,19 @@
 import ast
 import doctest
+import os
 import re
 import subprocess
 import sys
 import tomllib
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT
+from helpers import ROOT, fasta, protein, table, write_rows
 
 import genolib
-from genolib import annotation, compare, geography, lm, properties
+from genolib import annotation, cli, compare, datasets, geography, lm, properties
 
 SOURCES = sorted(ROOT.glob("genolib/*/**/*.py"))
 CONDA_NAMES = {
@@ -21,6 +23,15 @@ CONDA_NAMES = {
     "matplotlib-base": "matplotlib",
     "huggingface_hub": "huggingface-hub",
 }
+
+
+@pytest.fixture
+def known():
+    genome, genes = datasets.ecoli()[1], [gene for gene in datasets.ecoli_genes() if gene.stop < 150_000]
+    Path("known").mkdir()
+    fasta(Path("known/a.fna"), {"a": genome[:150_000]})
+    rows = (f"a\t.\tCDS\t{gene.start + 1}\t{gene.stop}\t.\t{'+-'[gene.reverse]}\t0\t\n" for gene in genes)
+    Path("known/a.gff3").write_text("".join(rows))
 
 
 def test_environment_and_constraints_are_in_step_with_pyproject():
@@ -79,6 +90,26 @@ def test_docstring_examples(file):
 @pytest.mark.parametrize(
     "page", [p for p in ROOT.glob("docs/*.md") if "```python" in p.read_text()], ids=lambda p: p.stem
 )
-def test_examples_in_the_docs_run(page, mixed):
+def test_examples_in_the_docs_run(page, mixed, known):
     mixed.rename("genes.fa")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+
+
+def run_shell(page):
+    cli.main(["init", "."])
+    (script,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    subprocess.run(["bash", "-ec", script], check=True, env=os.environ | {"PATH": path, "QUICK": "-p steps 20"})
+
+
+def test_the_sweep_in_the_docs():
+    run_shell("compare.md")
+    assert "They differ in learning_rate." in Path("sweep.html").read_text()
+
+
+def test_the_chain_in_the_docs(known):
+    fasta(Path("new.fna"), {"new": datasets.ecoli()[1][400_000:415_000]})
+    write_rows("measurements.csv", ["sequence", "simulated"], [(protein(20, n), n / 7) for n in range(100)])
+    run_shell("chain.md")
+    ids = re.findall("ID=([^;]+)", Path("called/genes.gff3").read_text())
+    assert len(ids) > 5 and [row["id"] for row in table(Path("predicted/predictions.tsv"))] == ids
