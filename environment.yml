@@ -8,7 +8,6 @@ variables:
 dependencies:
   - python>=3.11,<3.14
   - accelerate>=1.12
-  - bed-reader>=1.0
   - filelock>=3.13
   - h5py>=3.11
   - huggingface_hub>=1.0
@@ -30,8 +29,9 @@ dependencies:
   - transformers>=5.17
   - xopen>=2.1
   - pip
-  # conda-forge has no builds of these.
+  # conda-forge has no builds of these, or none for NumPy 2.
   - pip:
+      - bed-reader>=1.0
       - cyvcf2>=0.31
       - dnaio>=1.2
       - gb-io>=0.3

@@ -187,3 +187,16 @@ def test_written_shards_hold_the_bases_and_labels():
     labels = torch.cat([item["labels"].view(2, -1) for item in items], 1).numpy()
     assert kmers.decode(kmers.to_codes(ids[ids >= 32], 6).ravel()) == CONTIG[:198] + other[:60]
     assert [track[track >= 0].nonzero()[0].tolist() for track in labels] == [[*range(10, 76)], [*range(100, 166)]]
+
+
+def test_an_annotation_that_does_not_fit_is_doubted():
+    assert not read(PLAIN).doubts
+    assert "does not fit a.gff" in read(row(1, 900), dna(1000)).doubts[0]
+    assert read(row(11, 76, "+", "Parent=c") + row(77, 100, "+", "Parent=c")).counts["genes"] == 2
+    fastas, gffs = [Path("s1.fa"), Path("s10.fa")], [Path("s10_genes.gff"), Path("s1_genes.gff")]
+    assert genomes.pair(fastas, gffs) == list(zip(fastas, gffs[::-1], strict=True))
+
+
+def test_a_gtf_gene_that_ends_in_tryptophan_under_code_4_gets_its_stop():
+    (gene,) = read(row(1, 9, "+", ONE + ' transl_table "4";'), "ATGGCTTGATAACC").genes["c"]
+    assert gene.parts == ((0, 12),)

@@ -254,3 +254,52 @@ def test_numbers_in_any_convention(cents, marks):
 def test_an_ambiguous_comma_is_refused():
     assert "may mark decimals or thousands" in refusal(tables.numbers, ["1,234", "7"], "\t", "t.tsv")
     assert tables.numbers(["1,234", "inf", "1e999"], ";", "t") == {"1,234": 1.234}
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted"),
+    [
+        (["ic50.csv", "ic90.csv"], ["ic50", "ic90"]),
+        (["sol/data.csv", "tm/data.csv"], ["sol", "tm"]),
+        (["sol_train.csv", "sol_test.csv", "exp.tm.csv"], ["exp.tm", "sol"]),
+        (["train.csv", "test.csv"], ["value"]),
+    ],
+)
+def test_columns_that_all_say_value_are_told_apart_by_their_files(files, wanted):
+    for file in files:
+        Path(file).parent.mkdir(exist_ok=True)
+        write_rows(file, ["sequence", "value"], [row[::2] for row in ROWS])
+    assert [task.task_name for task in load(data=files).data.cache.tasks] == wanted
+
+
+def test_labels_that_look_missing_or_like_words():
+    header = ["sequence", "plus", "level", "yield", "Tm (+Ca)", "Tm (-Ca)", "assay", "score", "split"]
+    rows = [
+        [
+            s,
+            "+-"[n % 2],
+            ["none", "low", "high"][n % 3],
+            f"{n % 20 * 5}%",
+            -999.0 if n < 8 else n,
+            n,
+            "ELISA",
+            n / 3,
+            "test",
+        ]
+        for n, s in enumerate(SEQUENCES)
+    ]
+    run = load(rows, header, missing_labels=[-999])
+    cache = run.data.cache
+    found = {
+        task.task_name: (task.kind, int((~np.isnan(x)).sum()))
+        for task, x in zip(cache.tasks, cache.labels.T, strict=True)
+    }
+    numbers = dict.fromkeys(["yield", "Tm (-Ca)", "score"], ("number", 80))
+    assert found == numbers | {"plus": ("bool", 80), "level": ("classes", 80), "Tm (+Ca)": ("number", 72)}
+    assert cache.facts["ignored"] == ["split", "assay"] and cache.facts["counts"]["missing"] == 8
+
+
+def test_each_table_has_its_own_decimal_mark():
+    Path("a.csv").write_text("sequence;kd\n" + "".join(f"{s};1,{100 + n}\n" for n, s in enumerate(SEQUENCES)))
+    found = labels(load(data=["a.csv", write_rows("b.csv", ["sequence", "kd"], [["MKT", "9.153"]])]))
+    assert (found["MKT", "kd"], found[SEQUENCES[0], "kd"]) == (9.153, 1.1)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from genolib import IndexSet, array_batches, build_genotype_table, flip_genotypes, geography, index_batches
 from genolib.geography import demo, kernel
 from genolib.geography import table as stored
+from genolib.geography.places import read_places
 from genolib.geography.space import Space
 
 EARTH = Space(True)
@@ -176,7 +177,14 @@ def test_a_ring_around_the_pole(method):
     places = np.column_stack([np.random.default_rng(0).uniform(-180, 180, 80), np.full(80, 80)])
     counts = demo.simulate(EARTH.points(places), 500, np.random.default_rng(0), 1.0)
     run = locate(
-        **files(places, counts), method=method, steps=60, width=32, layers=2, folds=3, sample_weights="density"
+        **files(places, counts),
+        method=method,
+        steps=60,
+        width=32,
+        layers=2,
+        folds=3,
+        sample_weights="density",
+        learning_rate=0.003,
     )
     # The centroid, which is the pole, is 1,112 km from every sample.
     assert (np.abs(predicted(run)[:, 1] - 80) < 4).all() and metrics(run)["mean_error"] < 0.4 * 1112
@@ -261,3 +269,47 @@ def test_the_flip_touches_only_0_and_1():
     assert flip_genotypes(values, 1)[0].tolist() == [1, 0, 2, -1, 1.5]
     found = flip_genotypes(torch.tensor(values), generator=torch.Generator().manual_seed(0)).numpy()
     assert (found != values).mean(0) == pytest.approx([0.05, 0.05, 0, 0, 0], abs=0.015)
+
+
+def test_gps_scatter_does_not_hide_shared_sites():
+    places = np.repeat(GRID[:14], 5, 0) + np.random.default_rng(0).normal(0, 1e-4, (70, 2))
+    assert "at 12 sampling sites" in (run := locate(**files(places))).report and "new_site_mean_error" in metrics(run)
+
+
+def test_too_few_samples_give_no_coverage():
+    assert metrics(locate(**files(hidden=60)))["coverage_90"] is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "X,sampleID,Longitude (WGS84),Latitude (WGS84)\n1,a,10,50\n2,e\u0301,11,51\n",
+        '"sampleID"\t"x"\t"y"\n"1"\t"a"\t10\t50\n"2"\t"é"\t11\t51\n',
+        "The sample list\nsample  lon lat\na 10  50\né 11 51 \n",
+    ],
+    ids=["row numbers", "R's row names", "spaces"],
+)
+def test_sample_tables_from_other_programs(text):
+    Path("s.txt").write_text(text, encoding="utf-8")
+    assert read_places([Path("s.txt")], ["a", "é"], True).known.tolist() == [[10, 50], [11, 51]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["FID IID PAT MAT SEX PHENOTYPE s1_G s2_A\nf a 0 0 1 -9 0 1\nf b 0 0 2 -9 2 NA\n", ",pop,s1,s2\na,1,0,1\nb,2,2,\n"],
+    ids=["PLINK's raw", "R's matrix"],
+)
+def test_genotype_tables_from_other_programs(text):
+    Path("g.txt").write_text(text)
+    found = read("g.txt")
+    assert (found.samples, found.calls.tolist()) == (["a", "b"], [[0, 120], [60, -1]])
+    swapped = stored.match([stored.Site("1", 5, name, "A", "G") for name in ("s1", "s2")], found)[1]
+    assert swapped.tolist() == [False, "_A" in text]
+    Path("g.txt").write_text(text[:-4])
+    assert "line 3: has fewer cells" in refusal(read, "g.txt", "cut")
+
+
+def test_joined_vcfs_with_their_samples_in_another_order_are_refused():
+    parts = [Path(vcf(sites(COUNTS[:2, :2]), names)).read_text() for names in ("ab", "ba")]
+    Path("g.vcf").write_text("".join(parts))
+    assert "line 10: starts another VCF" in refusal(read, "g.vcf")

@@ -156,7 +156,7 @@ def test_the_network_equals_its_adapters_applied_to_every_residue():
         hidden = gelu(branch.adapter.down(x))
         pooled = (branch.attention(hidden).softmax(0) * (x + branch.adapter.up(hidden))).sum(0)
         wanted.append(branch.head(torch.cat([pooled, x.mean(0), torch.tensor([len(x)]).log() - 4])))
-    torch.testing.assert_close(made(vectors, torch.tensor([6, 3]), [True])[0][0], torch.stack(wanted))
+    torch.testing.assert_close(made(vectors, torch.tensor([6, 3]), [True])[0], torch.stack(wanted))
 
 
 def test_class_weights_change_the_loss(data):
@@ -171,7 +171,7 @@ def test_a_step_is_the_mean_of_its_tasks_masked_losses_however_it_is_divided():
     )
     (whole,), each = next(made.batches(0, range(1), 1)), [[], [], []]
     for row in whole.rows:
-        (number, odds, logits), _ = made.network(*made.vectors(np.array([row])), [True] * 3)
+        number, odds, logits = made.network(*made.vectors(np.array([row])), [True] * 3)
         (charge, has_w, start), (mean, spread) = made.cache.labels[row], made.scalings[0]
         each[0] += [] if np.isnan(charge) else [(number[0, 0] - (charge - mean) / spread) ** 2]
         each[1] += [] if np.isnan(has_w) else [-torch.sigmoid(odds[0, 0] * (2 * has_w - 1)).log()]
@@ -218,3 +218,12 @@ def test_calibration_mends_overconfidence_and_its_interval_holds():
     task, labels = Task.of("t", "float"), 5 + 2 * odds[:, 0] + rng.standard_t(3, 4000)
     found = calibration.fit(task, [odds[:1000]], labels[:1000])
     assert np.mean(np.abs(found(task, [odds[1000:]]) - labels[1000:]) <= found.radius) == pytest.approx(0.9, abs=0.03)
+
+
+def test_further_training_holds_out_nothing_that_was_learned_and_ids_are_kept():
+    data = write_rows("t.csv", ["id", *HEADER[:2]], [(f"p{n}", *row[:2]) for n, row in enumerate(labelled(1000))])
+    first = fit_properties(data=data)
+    runs = first, fit_properties(data=data, model=first.path, seed=5)
+    before, after = ({row["sequence"] for row in table(run / "splits.tsv") if row["split"] == "train"} for run in runs)
+    assert before < after and all(row["id"].startswith("p") for row in table(first / "predictions.tsv"))
+    assert "looks like DNA" in refusal(properties.predict, first.path, dna(300))

@@ -51,18 +51,24 @@ class Data:
 
 
 def _described(found: list[Genome]) -> dict[str, Any]:
-    rows = []
+    rows, doubts = [], list[str]()
     for name, g in zip(genomes.names([genome.path for genome in found]), found, strict=True):
         gc = f"{g.counts['gc'] / max(g.size - g.counts['unknown'], 1):.0%}"
         genes = [g.counts[key] if g.genes else None for key in ("genes", "spliced", "pseudogenes")]
         rows.append([name, len(g.lengths), len(g.circular), g.size, gc, g.code, *genes])
-    return {"genomes": rows, "changes": {key: sum(genome.counts[key] for genome in found) for key in _CHANGES}}
+        doubts += [f"{name} {doubt}" for doubt in g.doubts]
+    return {
+        "genomes": rows,
+        "doubts": doubts,
+        "changes": {key: sum(genome.counts[key] for genome in found) for key in _CHANGES},
+    }
 
 
 def _table(facts: dict[str, Any]) -> report.Section:
     return report.Section(
         report.long_table(_COLUMNS, facts["genomes"]) if facts["genomes"] else None,
         " ".join(f"{_CHANGES[key]}: {count:,}." for key, count in facts["changes"].items() if count),
+        *map(report.warning, facts["doubts"][:20]),
     )
 
 

@@ -18,7 +18,8 @@ from genolib.io.paths import shown
 
 _ENDINGS = r"(\.(gz|bgz|bz2|xz|zst|fa|fna|fas|fasta|fsa|gb|gbk|gbff|genbank|gff|gff3|gtf|txt))+$"
 _ENOUGH_TO_GUESS = 2_000_000
-_SPLICED_SHARE = 0.3
+_SPLICED_SHARE = _BROKEN_SHARE = 0.3
+_LONG_CONTIG = 20_000
 _SHORTEST_INTRON = 20
 
 
@@ -98,6 +99,12 @@ def pair(genomes: Sequence[Path], annotations: Sequence[Path]) -> list[tuple[Pat
         by_key = {key(path): path for path in annotations}
         if len(by_key) == len(annotations) and all(list(map(key, genomes)).count(k) == 1 for k in by_key):
             return [(path, by_key.get(key(path)) or pair([path], [])[0][1]) for path in genomes]
+    # strain1_genes.gff3 goes with strain1.fna, though it sorts after strain10_genes.gff3.
+    starting = [
+        [a for a in annotations if re.match(re.escape(name_of(path)) + r"[\W_]", name_of(a))] for path in genomes
+    ]
+    if all(len(found) == 1 for found in starting) and sorted(found[0] for found in starting) == sorted(annotations):
+        return [(path, found[0]) for path, found in zip(genomes, starting, strict=True)]
     if len(annotations) != len(genomes):
         raise InputError(
             f"{shown(annotations[0])}: {len(annotations)} annotation files cannot be matched to {len(genomes)} genome "
@@ -111,12 +118,14 @@ class Genome:
     """A checked genome. Its bases stay in the file until `contigs` reads them, one at a time."""
 
     path: Path
+    annotation: Path | None
     lengths: dict[str, int] = field(default_factory=dict)
     circular: set[str] = field(default_factory=set)
     genes: dict[str, list[Gene]] = field(default_factory=dict)
     code: int = 11  # the code that is used
     likely_code: int = 11  # the one that the files state or suggest
     counts: Counter[str] = field(default_factory=Counter)
+    doubts: list[str] = field(default_factory=list)  # each goes on from the genome's name
 
     @property
     def size(self) -> int:
@@ -143,7 +152,11 @@ def read_genome(
     by_contig: dict[str, list[features.Feature]] = {}
     for feature in given.features:
         by_contig.setdefault(feature.contig, []).append(feature)
-    genome, sample, sampled = Genome(path), list[np.ndarray](), 0
+    stated = next(iter(Counter(f.code for f in given.features if f.code).most_common(1)), (0, 0))[0]
+    likely = stated if stated in codons.CODES else codons.guess_code(_sample(path))
+    genome = Genome(path, annotation, code=code or likely, likely_code=likely)
+    if stated not in (0, *codons.CODES):
+        genome.doubts.append(f"states genetic code {stated}, which genolib lacks; it is read with code {genome.code}.")
     for record in sequences.read_dna(path):
         name, bases = record.id, kmers.encode(record.sequence)
         genome.counts.update(gaps=record.gaps, empty=int(not len(bases)), unknown=int(np.count_nonzero(bases & 4)))
@@ -157,11 +170,10 @@ def read_genome(
             genome.circular.add(name)
         if annotation and name in by_contig:
             contig = Contig(name, bases, name in genome.circular)
-            found = (_gene(feature, contig, annotation, genome.counts) for feature in by_contig.pop(name))
+            found = (_gene(feature, contig, annotation, genome) for feature in by_contig.pop(name))
             genome.genes[name] = sorted(set(found))
-        if sampled < _ENOUGH_TO_GUESS:
-            sample += [bases[:_ENOUGH_TO_GUESS].copy(), np.full(1, kmers.UNKNOWN, np.uint8)]
-            sampled += len(bases)
+            for gene in (gene for gene in genome.genes[name][::10] if not gene.pseudo):
+                genome.counts.update(read=1, broken=int("*" in codons.translate(gene.bases(bases), likely)[:-1]))
     if annotation and by_contig:
         feature, names = next(iter(by_contig.values()))[0], ", ".join(list(genome.lengths)[:3])
         raise InputError(
@@ -171,14 +183,23 @@ def read_genome(
     for gene in (gene for genes in genome.genes.values() for gene in genes):
         spliced = any(b[0] - a[1] >= _SHORTEST_INTRON for a, b in pairwise(gene.parts))
         genome.counts.update(pseudogenes=gene.pseudo, genes=not gene.pseudo, spliced=spliced and not gene.pseudo)
-    stated = Counter(feature.code for feature in given.features if feature.code in codons.CODES).most_common(1)
-    guess = 1 if genome.has_introns else codons.guess_code(np.concatenate(sample))
-    genome.likely_code = stated[0][0] if stated else guess
-    genome.code = code or genome.likely_code
+    if annotation and genome.counts["broken"] > _BROKEN_SHARE * genome.counts["read"]:
+        genome.doubts.append(
+            f"does not fit {annotation.name}: {genome.counts['broken'] / genome.counts['read']:.0%} of the genes "
+            "there have a stop inside. Check that the files are of one assembly, and the genetic code."
+        )
+    bare = [name for name, length in genome.lengths.items() if length > _LONG_CONTIG and name not in genome.genes]
+    if genome.genes and bare:
+        genome.doubts.append(f"has no annotation on {brief(', '.join(bare), 60)}, which then counts as not coding.")
     return genome
 
 
-def _gene(feature: features.Feature, contig: Contig, path: Path, counts: Counter[str]) -> Gene:
+def _sample(path: Path) -> np.ndarray:
+    pieces = (kmers.encode(record.sequence[:_ENOUGH_TO_GUESS]) for record in sequences.read_dna(path))
+    return next(kmers.joined(pieces, _ENOUGH_TO_GUESS))
+
+
+def _gene(feature: features.Feature, contig: Contig, path: Path, genome: Genome) -> Gene:
     length, parts = len(contig.bases), sorted(feature.parts)
     for part in parts:
         if part.stop > (part.start + length if contig.circular and part.start < length else length):
@@ -212,8 +233,8 @@ def _gene(feature: features.Feature, contig: Contig, path: Path, counts: Counter
     # GTF leaves out the stop codon, and does not always give it a row.
     move(False, -3)
     inside = contig.circular or 0 <= gene().left < gene().right <= length
-    if inside and re.fullmatch(r".[^*]\*", codons.translate(gene().bases(contig.bases)[-9:], 11)):
-        counts["stops added"] += 1
+    if inside and re.fullmatch(r".[^*]\*", codons.translate(gene().bases(contig.bases)[-9:], genome.likely_code)):
+        genome.counts["stops added"] += 1
     else:
         move(False, 3)
     return gene()._replace(parts=tuple((a + length, b + length) for a, b in spans)) if gene().left < 0 else gene()

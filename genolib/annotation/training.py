@@ -53,7 +53,8 @@ def train(run: Run[CdsSettings], loaded: data.Data) -> Fit:
         before = model.load(s.model, device="cpu") if s.model else None
         whole_genes = [genome for genome in loaded.training if not genome.has_introns]
         enough = sum(genome.counts["genes"] for genome in whole_genes) >= lessons.FEWEST_GENES
-        scorer = lessons.teach(network, whole_genes, s, before.scorer if before else None) if enough else None
+        scorer = before.scorer if before else None
+        scorer = lessons.teach(network, whole_genes, s, scorer) if enough else scorer
         facts: dict[str, Any] = {"trained_on": loaded.trained_on, "test": _test(network, source)}
         facts["parameters"] = sum(weight.numel() for weight in network.parameters())
         rows = (source.read(row, "train").bases for row in source.rows["train"].tolist())

@@ -18,7 +18,7 @@ _SHOWN = {
     "use_lm": "bits_per_base markov_bits_per_base auroc markov_auroc",
     "cds": "base_f1 orf_base_f1 exact_f1 orf_exact_f1",
     "properties": "auroc linear_auroc spearman linear_spearman accuracy linear_accuracy",
-    "locate": "mean_error neighbour_mean_error coverage_90",
+    "locate": "mean_error neighbour_mean_error coverage_90 new_samples_mean_error",
 }
 _COLOURS = (report.BLUE, report.ORANGE, report.GREEN, report.RED, "#56B4E9", "#CC79A7", "black")
 _MOST_CURVES = 14
@@ -140,7 +140,9 @@ def collect(run: Run[CompareSettings]) -> Comparison:
             facts += [{"workflow": row["workflow"], "key": key, "value": repr(x)} for key, x in settings.items()]
             if (folder / "history.jsonl").exists():
                 curves[name] = database.execute(_CURVE, [tables.without_glob(folder / "history.jsonl")]).fetchall()
-            row |= {"best_validation": min(loss for _, loss, _ in curves[name])} if curves.get(name) else {}
+            # One fold's network says little of a location run, whose every figure is cross-validated.
+            if curves.get(name) and row["workflow"] != "locate":
+                row["best_validation"] = min(loss for _, loss, _ in curves[name])
             results = _flat(paths.read_json(folder / "metrics.json")) if finished else ()
             rows.append((row, settings, {f"result.{key}" if key in settings else key: x for key, x in results}))
         differing = database.execute(_DIFFERING, [json.dumps(facts)]).fetchall()

@@ -21,7 +21,9 @@ class CompareSettings(Settings):
 
 def _runs_in(path: Path) -> list[Path]:
     files = [path / "run.json"] if (path / "run.json").exists() else sorted(path.glob("*/run.json"))
-    return [file.parent for file in files if paths.read_json(file, folder.FORMAT).get("workflow") != _NAME]
+    # Other programs write a run.json too.
+    ours = (file for file in files if isinstance(record := paths.read_json(file), dict) and "identity" in record)
+    return [file.parent for file in ours if paths.read_json(file, folder.FORMAT)["workflow"] != _NAME]
 
 
 def _tiny_run(learning_rate: float, seed: int) -> Path:

@@ -1,6 +1,7 @@
 """Open a run of notebook 06, and read and check its genotypes and places."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from genolib.errors import InputError
 from genolib.geography import demo, kernel, model, places, table
 from genolib.geography.indices import IndexSet
 from genolib.geography.settings import LocateSettings
-from genolib.geography.space import Space, sites_of
+from genolib.geography.space import Space
 from genolib.geography.table import Table
 from genolib.io import genotypes, paths
 from genolib.run import report, saved
@@ -38,6 +39,8 @@ def start(settings: LocateSettings) -> Run[LocateSettings]:
     """Check that the inputs are there, and open the run folder."""
     s = settings
     launch.check(s)
+    if s.model and not s.genotypes and not saved.find(s.model, model.KIND, model.FORMAT)[1]["simulated"]:
+        raise InputError("model: needs `genotypes`, the samples to locate. Name that file too.")
     named = genotypes.expand(s.genotypes or [])
     inputs = {
         "genotypes": [
@@ -62,13 +65,26 @@ class Data:
     def located(self) -> np.ndarray:
         return np.flatnonzero(~np.isnan(self.points[:, 0]) & (self.table.call_rates > 0))
 
-    @property
+    @cached_property
+    def site_distance(self) -> float:
+        """Each animal or plant may have its own GPS fix, so a site is more than one exact place."""
+        points = self.points[self.located]
+        if self.settings.site_distance or not len(points):
+            return self.settings.site_distance
+        some = points[:: 1 + len(points) // 1000]
+        # Less in a large set, where near neighbours are chance and would chain across the map.
+        return 0.01 * float(np.percentile(self.space.all_distances(some, some), 75)) / max(len(points) / 300, 1) ** 0.5
+
+    @cached_property
     def sites(self) -> np.ndarray:
-        return sites_of(np.nan_to_num(self.points, nan=np.inf))
+        found = np.full(len(self.points), -1)
+        if len(self.located):
+            found[self.located] = self.space.near_sites(self.points[self.located], self.site_distance)
+        return found
 
     @property
     def shares_sites(self) -> bool:
-        sizes = np.unique(self.sites[self.located], return_counts=True)[1]
+        sizes = np.bincount(self.sites[self.located])
         return len(sizes) > 2 and sizes[sizes > 1].sum() >= _SHARED_ENOUGH * sizes.sum()
 
     def folds(self, by_site: bool) -> list[IndexSet]:
@@ -81,6 +97,8 @@ class Data:
         facts, located, rates = self.table.facts, self.located, self.table.call_rates
         ploidies = " and ".join(map(str, sorted(set(facts["ploidy"]) - {0})))
         rows = [(f"Sites with {what}", facts["left_out"].get(key, 0), "left out") for key, what in _LEFT_OUT.items()]
+        if skipped := facts["left_out"].get("columns"):
+            rows.append(("Columns such as pop or sex, which are no SNPs", skipped, "left out"))
         rows.append(("Samples with no call at all", int((rates == 0).sum()), "neither used nor located"))
         if self.query:
             counts = self.query.counts
@@ -96,9 +114,19 @@ class Data:
             "" if self.settings.genotypes else "No genotypes were named, so this landscape is simulated.",
             f"{report.count(len(rates), 'sample')} of ploidy {ploidies} at "
             f"{report.count(facts['sites'], 'biallelic site')}, with {1 - rates.mean():.1%} of calls missing. "
-            f"{len(located):,} have a known place, at {report.count(len(set(self.sites[located])), 'sampling site')}.",
+            f"{len(located):,} have a known place, at {report.count(len(set(self.sites[located])), 'sampling site')} "
+            f"(places within {self.site_distance:.3g} {self.space.unit} are one).",
             report.Table(["In the input", "Count", "What is done"], rows),
             *map(report.warning, self.mismatches),
+            report.warning("with only two sites, the radii hold only for samples that come from one of them.")
+            if not self.query and len(set(self.sites[located])) == 2
+            else None,
+            report.warning(
+                "the alleles of some SNPs are not given, so they cannot be checked. If this file counts the other "
+                "allele than the model's did, the places are wrong."
+            )
+            if self.query and self.query.counts["unchecked"]
+            else None,
         )
 
 

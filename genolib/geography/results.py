@@ -84,12 +84,12 @@ class Locations:
             self.headline,
             report.Table(columns, rows),
             "In each fold, genolib's row uses the method that the other folds favour." if compared else "",
-            f"The 90% radii, each fold's calibrated on the others, hold {schemes[0]['coverage_90']:.0%} of the "
+            f"The 90% radii, each fold's calibrated on the others, hold {_share(schemes[0]['coverage_90'])} of the "
             "held-out samples.",
             f"Samples share sites, so whole sites were held out too. Radii calibrated on known sites hold "
             f"{schemes[1]['covered_by_known']:.0%} of the samples from new ones, and radii calibrated on held-out "
-            f"sites hold {schemes[1]['coverage_90']:.0%}. radius_90 is the second kind; radius_90_known_site is the "
-            "first."
+            f"sites hold {_share(schemes[1]['coverage_90'])}. radius_90 is the second kind; radius_90_known_site is "
+            "the first."
             if len(schemes) > 1
             else "",
             f"{report.count(new['new_samples'], 'sample')} in this file had a known place and were not trained on. "
@@ -115,6 +115,10 @@ class Locations:
             else f"No sample's genotypes disagree with its recorded place by over {_SUSPECT} radii.",
             figures.along_genome(self.facts["windows"], schemes[0]["scores"], unit) if self.facts["windows"] else None,
         )
+
+
+def _share(coverage: float | None) -> str:
+    return "an unknown share (there are too few to check)" if coverage is None else f"{coverage:.0%}"
 
 
 def _number(value: float) -> str:

@@ -22,6 +22,7 @@ class LocateSettings(LoopSettings):
     method: Literal["auto", "kernel", "network"] = "auto"
     folds: int = setting(5, 2, 100)
     sample_weights: Literal["none", "density", "histogram"] = "none"
+    site_distance: float = setting(0.0, 0)
     window_bases: int = setting(0, 0)
 
     layers: int = setting(8, 1)
@@ -40,6 +41,8 @@ class LocateSettings(LoopSettings):
             raise InputError("samples: is of no use without `genotypes`. Name that file too.")
         if self.genotypes and not (self.samples or self.model):
             raise InputError("genotypes: needs `samples`, the table of known places, or a saved `model`. Name one.")
+        if self.method == "network" and not (self.steps or self.model):
+            raise InputError("steps: with 0, the network would not be trained. Give more, or a saved `model`.")
         if self.model and self.window_bases:
             raise InputError(
                 "window_bases: windows are fitted anew, and a saved `model` is only applied. Give one of them."

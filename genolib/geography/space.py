@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 EARTH_KM = 6371.0088
@@ -69,6 +72,13 @@ class Space:
         longitude = np.arctan2(centre[1], centre[0])
         east = np.array([-np.sin(longitude), np.cos(longitude), 0])
         return np.array([east, np.cross(centre, east)])
+
+    def near_sites(self, points: np.ndarray, reach: float) -> np.ndarray:
+        """A number for each point. Those within `reach` of one another, or chained by such steps, have the same."""
+        exact = sites_of(points)
+        distinct = points[np.unique(exact, return_index=True)[1]]
+        pairs = KDTree(distinct).query_pairs(reach / EARTH_KM if self.on_sphere else reach, output_type="ndarray")
+        return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (len(distinct),) * 2))[1][exact]
 
     def weights(self, points: np.ndarray, kind: str) -> np.ndarray:
         """Against uneven sampling: the inverse of the density around each point, with a mean of 1."""

@@ -53,9 +53,12 @@ def write(files: Sequence[Path], ploidy: int, folder: Path) -> None:
 
 
 def read_sites(path: Path) -> Iterator[Site]:
-    with path.open(encoding="utf-8") as file:
-        for chrom, pos, *rest in (line[:-1].split("\t") for line in file):
-            yield Site(chrom, int(pos), *rest)
+    try:
+        with path.open(encoding="utf-8") as file:
+            for chrom, pos, name, ref, alt in (line[:-1].split("\t") for line in file):
+                yield Site(chrom, int(pos), name, ref, alt)
+    except (OSError, ValueError):
+        raise InputError(f"{shown(path)}: is missing or damaged. Copy its folder again, whole.") from None
 
 
 class Snps(NamedTuple):
@@ -152,7 +155,7 @@ def match(wanted: Sequence[Site], table: Table) -> tuple[np.ndarray, np.ndarray,
         others += bool(here) and rows[number] < 0
     found, unchecked = (
         int((rows >= 0).sum()),
-        sum(not (wanted[n].ref and given[rows[n]].ref) for n in np.flatnonzero(rows >= 0).tolist()),
+        sum(not (any(wanted[n][3:]) and any(given[rows[n]][3:])) for n in np.flatnonzero(rows >= 0).tolist()),
     )
     counts = {"found": found, "swapped": int(swapped.sum()), "unchecked": unchecked, "other alleles": int(others)}
     return rows, swapped, counts | {"absent": len(wanted) - found - int(others), "unused": len(given) - found}

@@ -89,7 +89,8 @@ def _fit(run: Run[LocateSettings], data: Data, folder: Path) -> dict[str, Any]:
         scores = {name: {"mean_error": x.mean(), "median_error": np.median(x)} for name, x in errors.items()}
         drawn = {"places": data.space.places(chosen.points[located]).tolist(), "errors": errors[""].tolist()}
         drawn["radii"] = [radius if np.isfinite(radius) else None for radius in radii[located].tolist()]
-        return own, {"scores": scores, "coverage_90": np.mean(errors[""] <= radii[located]), **drawn}
+        coverage = np.mean(errors[""] <= radii[located]) if np.isfinite(radii[located]).all() else None
+        return own, {"scores": scores, "coverage_90": coverage, **drawn}
 
     answers, by_sample = cross_validate(False, methods)
     method = validation.better(data, answers, located)
@@ -99,6 +100,7 @@ def _fit(run: Run[LocateSettings], data: Data, folder: Path) -> dict[str, Any]:
         "places": data.space.places(data.points[located]).tolist(),
     }
     card |= {"by_sample": by_sample, "radii": answers[method].radii(data, located)}
+    card["simulated"] = not s.genotypes
     card["call_rate"] = float(np.median(data.table.call_rates[located]))
     if data.shares_sites:
         known = answers[method].radii(data, located)

@@ -148,7 +148,13 @@ def _gff(path: Path) -> Annotation:
                 pseudogenes.add(name)
             continue
         in_gtf = " ".join(attributes.get(key, "") for key in ("gene_id", "transcript_id")).strip()
-        names = [name] if name and kind == "cds" else parents.split(",") if parents else [in_gtf or place]
+        names = (
+            [name]
+            if name and kind == "cds"
+            else parents.split(",")
+            if parents not in ("", cells[0])
+            else [in_gtf or place]
+        )
         part, reverse = _part(path, place, cells), cells[6] == "-"
         for key in names:
             new = Feature(contig, reverse, [], _is_pseudo(attributes), _code(attributes))

@@ -4,7 +4,9 @@ A call is one byte: the share of ALT among its alleles, in 120ths, which is exac
 any allele unknown is missing.
 """
 
+import re
 import tempfile
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +32,24 @@ SAMPLE_COLUMNS = (
     "id",
     "accession",
     "name",
+)
+LONGITUDES = ("lon", "long", "longitude", "lng", "decimallongitude")
+LATITUDES = ("lat", "latitude", "decimallatitude")
+_NO_SNPS = (
+    "",
+    "unnamed0",
+    "fid",
+    "pat",
+    "mat",
+    "sex",
+    "phenotype",
+    "pop",
+    "population",
+    "site",
+    "group",
+    "region",
+    "x",
+    "y",
 )
 _PLINK = (".bed", ".bim", ".fam")
 _BLOCK_CALLS = 1 << 23
@@ -63,6 +83,11 @@ def expand(named: paths.Paths) -> list[Path]:
     return list(dict.fromkeys(path.with_suffix(".bed") if path.suffix in _PLINK else path for path in found))
 
 
+def sample_id(name: str) -> str:
+    """macOS writes an accent as a letter of its own."""
+    return unicodedata.normalize("NFC", name)
+
+
 def parts_of(path: Path) -> list[Path]:
     """The files whose contents make up a data set."""
     return (
@@ -80,6 +105,7 @@ def open_genotypes(path: Path, ploidy: int = 2) -> Reader:
         reader = _vcf(path)
     else:
         reader = _table(path, ploidy)
+    reader.samples = list(map(sample_id, reader.samples))
     if repeated := [name for name, count in Counter(reader.samples).items() if count > 1]:
         raise InputError(f"{shown(path)}: has the sample {brief(repeated[0], 60)!r} twice. Give each its own id.")
     if not reader.samples:
@@ -123,6 +149,11 @@ def _vcf_pieces(path: Path, samples: list[str]) -> Iterator[tuple[Path, list[str
                     + "\n"
                 )
                 yield written()
+            elif line.upper().startswith("#CHROM") and line.split("\t")[9:] != samples:
+                raise InputError(
+                    f"{shown(path)}, line {number}: starts another VCF, whose samples are others or in another order. "
+                    "Name the files one by one, or join them with bcftools concat."
+                )
             elif line and not line.startswith("#") and header:
                 if (count := line.count("\t") + 1) != len(samples) + 9:
                     raise InputError(
@@ -150,7 +181,9 @@ def _vcf(path: Path) -> Reader:
         try:
             for record in VCF(str(file)):
                 if "GT" in record.FORMAT:
-                    site = Site(record.CHROM, record.start + 1, record.ID or "", record.REF, ",".join(record.ALT))
+                    # A gVCF lists "any other allele" at every site.
+                    alts = ",".join(alt for alt in record.ALT if alt not in ("<*>", "<NON_REF>"))
+                    site = Site(record.CHROM, record.start + 1, record.ID or "", record.REF, alts)
                     yield site, record.genotype.array()[:, :-1]
                 else:
                     reader.left_out["uncalled"] += 1
@@ -251,25 +284,14 @@ def _zarr(path: Path) -> Reader:
 
 def _table(path: Path, ploidy: int) -> Reader:
     """A row a sample, and a column a SNP."""
-    table, samples, rows = tables.read_table(path, SAMPLE_COLUMNS), [], []
-    name = table.require(path, SAMPLE_COLUMNS)
-    others = (
-        "",
-        "fid",
-        "pat",
-        "mat",
-        "sex",
-        "phenotype",
-        "x",
-        "y",
-        "lat",
-        "lon",
-        "latitude",
-        "longitude",
-        *SAMPLE_COLUMNS,
-    )
-    columns = [at for at, key in enumerate(table.columns) if key not in others]
+    # R leaves the column of row names without a header.
+    table, samples, rows = tables.read_table(path, (*SAMPLE_COLUMNS, "")), [], []
+    name = table.require(path, (*SAMPLE_COLUMNS, ""))
+    others = {*_NO_SNPS, *SAMPLE_COLUMNS, *LONGITUDES, *LATITUDES}
+    columns = [at for at, key in enumerate(table.columns) if key not in others and at != name]
     for place, cells in table.rows:
+        if table.short_row:
+            raise InputError(f"{shown(path)}, {place}: has fewer cells than the header. Check that the file is whole.")
         words, where = set(map(cells.__getitem__, columns)), f"{shown(path)}, {place}"
         # A dosage is never in the thousands, so a comma in one is a decimal mark.
         values = tables.numbers(words, ";", where)
@@ -278,9 +300,13 @@ def _table(path: Path, ploidy: int) -> Reader:
         for at in (at for at in columns if cells[at] not in calls) if len(calls) < len(words) else ():
             raise InputError(
                 f"{where}: {brief(table.headers[at], 30)} is {brief(cells[at], 20)!r}. Give a count or dosage from 0 "
-                f"to {ploidy}, or NA; for more copies, set ploidy."
+                f"to {ploidy}, or NA. For more copies set ploidy; if it is no SNP, remove the column."
             )
         samples.append(cells[name])
         rows.append(np.fromiter((calls[cells[at]] for at in columns), np.int8, len(columns)))
-    sites = [Site("", 0, table.headers[at], "", "") for at in columns]
-    return Reader(samples, iter([(sites, np.array(rows).T)]), ploidy)
+    # PLINK's --recode A adds the counted allele to each name.
+    names = (re.fullmatch(r"(.*?)(?:_([ACGT]+))?", table.headers[at], re.DOTALL) for at in columns)
+    sites = [Site("", 0, found[1], "", found[2] or "") for found in names if found]
+    return Reader(
+        samples, iter([(sites, np.array(rows).T)]), ploidy, Counter(columns=len(table.columns) - len(columns) - 1)
+    )

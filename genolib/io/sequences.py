@@ -33,6 +33,7 @@ SEQUENCE_COLUMNS = (
     "proteinsequence",
     "aasequence",
     "aaseq",
+    "mutatedsequence",
     "dna",
     "peptide",
 )

@@ -18,7 +18,7 @@ from genolib.io.paths import atomic, shown
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "<na>", "\\n", ".", "-", "--", "?"})
 TRUTH = dict.fromkeys(("true", "t", "yes", "y", "positive", "pos", "+", "wahr", "vrai", "1"), True)
-TRUTH |= dict.fromkeys(("false", "f", "no", "n", "negative", "neg", "falsch", "faux", "0"), False)
+TRUTH |= dict.fromkeys(("false", "f", "no", "n", "negative", "neg", "-", "falsch", "faux", "0"), False)
 MOST_COLUMNS = 2_000_000
 _TITLE_LINES = 30
 
@@ -28,6 +28,8 @@ class Table:
     headers: list[str]  # as typed
     rows: Iterator[tuple[str, list[str]]]  # each row's place in the file, and its cells
     delimiter: str = ""  # empty for a format that has types
+    sheet: str = ""
+    short_row: str = ""  # the first row so far that lacked its last cells, which then count as empty
 
     @cached_property
     def columns(self) -> list[str]:
@@ -177,7 +179,7 @@ def _sheets(path: Path, needs: Collection[str]) -> list[Table]:
         first = first or (rows[0][1] if rows else [])
         if headers:
             header = max(headers, key=lambda n: sum(map(bool, rows[n][1])))
-            found.append(Table(rows[header][1], iter(rows[header + 1 :])))
+            found.append(Table(rows[header][1], iter(rows[header + 1 :]), sheet=name))
     return found or [Table(first, iter([]))]
 
 
@@ -213,18 +215,31 @@ def _delimited(path: Path, needs: Collection[str]) -> Table:
     if max((line.count(delimiter) for line in top for delimiter in "\t,;|"), default=0) >= MOST_COLUMNS:
         raise InputError(f"{shown(path)}: has over {MOST_COLUMNS:,} columns. Give genotypes this many as VCF or PLINK.")
     layouts = [
-        (number, delimiter, [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])])
+        (
+            number,
+            delimiter,
+            [
+                cell.strip()
+                for cell in next(csv.reader([line.strip("\n ")], delimiter=delimiter, skipinitialspace=True), [])
+            ],
+        )
         for number, line in enumerate(top)
-        for delimiter in "\t,;|"
+        for delimiter in "\t,;|" + " " * (not re.search("[\t,;|]", top[-1] + line))
         if line.strip()
     ]
     if not layouts:
         raise InputError(f"{shown(path)}: is empty. Check that it was saved or copied whole.")
     fitting = [layout for layout in layouts if any(column_key(name) in needs for name in layout[2])] or layouts[:4]
     # The widest wins, since a title above the header may be the column's name too.
-    header, delimiter, headers = max(fitting, key=lambda layout: sum(map(bool, layout[2])))
-    columns = list(map(column_key, headers))
+    header, delimiter, headers = max(fitting, key=lambda layout: _width(top, *layout))
     reader = csv.reader(chain(top[header + 1 :], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
+    # R's write.table gives the column of row names no header.
+    below = [
+        row for line in top[header + 1 : header + 4] if any(row := next(csv.reader([line], delimiter=delimiter), []))
+    ]
+    if len(below) > 1 and all(len(row) == len(headers) + 1 and row[-1].strip() for row in below) and delimiter in "\t ":
+        headers = ["", *headers]
+    columns = list(map(column_key, headers))
 
     def rows() -> Iterator[tuple[str, list[str]]]:
         line = header + 2
@@ -238,11 +253,21 @@ def _delimited(path: Path, needs: Collection[str]) -> Table:
                         f"Put quotes around a cell that holds {delimiter!r}."
                     )
                 if any(cells) and not _repeats_header(cells, columns):
+                    table.short_row = table.short_row or place * (len(cells) < len(columns))
                     yield place, cells + [""] * (len(columns) - len(cells))
         except csv.Error as error:
             raise InputError(f"{shown(path)}, line {line}: {brief(error)}. Check the quotes there.") from None
 
-    return Table(headers, rows(), delimiter)
+    table = Table(headers, rows(), delimiter)
+    return table
+
+
+def _width(top: list[str], number: int, delimiter: str, cells: list[str]) -> tuple[int, int]:
+    # Words are columns only if the next line has as many, or a title would pass for a header.
+    below = next((line for line in top[number + 1 :] if line.strip()), "")
+    return sum(map(bool, cells)) * (delimiter != " " or len(below.split()) - len(cells) in (0, 1)), number * (
+        delimiter == " "
+    )
 
 
 def _repeats_header(cells: list[str], columns: list[str]) -> bool:

@@ -56,7 +56,9 @@ def is_vcf(start: bytes) -> bool:
 
 
 def position(cell: str, path: Path, place: str) -> int:
-    # Spreadsheets add thousands separators, and pandas a decimal point.
+    # Spreadsheets add thousands separators, pandas a decimal point, and R writes 100000 as 1e+05.
+    if re.fullmatch(r"\d(\.\d)?e\+0[5-9]", cell):
+        return round(float(cell))
     if not re.fullmatch(r"\d{1,15}(\.0)?|\d{1,3}(,\d{3})+", cell):
         raise InputError(f"{shown(path)}, {place}: the position {brief(cell, 30)!r} is not a whole number. Correct it.")
     return int(cell.replace(",", "").removesuffix(".0"))

@@ -1,6 +1,7 @@
 """What makes two sequences the same. The rules are SQL, and serve both training and prediction."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import duckdb
@@ -31,6 +32,11 @@ def define(database: duckdb.DuckDBPyConnection, alphabet: Alphabet) -> None:
             upper(regexp_replace(regexp_replace(coalesce(s, ''), '[\\s\\pZ]', '', 'g'), '\\*$', '')),
             '{rare}', '{unknown}') END"""
     )
+
+
+def looks_like_dna(sequences: Sequence[str]) -> bool:
+    share = sum(bool(re.fullmatch(r"(?i)[ACGTUN\s]+", text)) for text in sequences) / max(len(sequences), 1)
+    return share > 0.9 and sum(map(len, sequences)) >= 100
 
 
 def problem(cleaned: str, alphabet: Alphabet) -> str:

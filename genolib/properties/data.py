@@ -9,7 +9,7 @@ import numpy as np
 from genolib import datasets
 from genolib.errors import InputError, brief
 from genolib.io import paths
-from genolib.properties import cleaning, encoders, exchange, job, prediction, splits, store
+from genolib.properties import cleaning, encoders, exchange, job, model, prediction, splits, store
 from genolib.properties.exchange import SPLITS
 from genolib.properties.settings import PropertySettings
 from genolib.properties.tasks import Task
@@ -20,7 +20,7 @@ from genolib.run.folder import Run
 _COUNTS = {
     "changed": ("Labels whose sequence was tidied", "upper case; no spaces or closing *; rare letters as unknown"),
     "invalid": ("Labels whose sequence is empty or has other characters", "left out"),
-    "missing": ("Labels that are NULL or NaN", "missing for that task alone"),
+    "missing": ("Labels that are empty, NA or in missing_labels", "missing for that task alone"),
     "repeats": ("Further labels for a sequence and task", "merged"),
     "conflicts": ("Sequences and tasks whose labels disagree", "numbers are averaged; classes go by majority"),
     "ties": ("Ties among those", "missing for that task alone"),
@@ -62,6 +62,9 @@ class Data:
             else "",
             report.Table(["In the input", "Count", "What is done"], counts),
             _METHODS[self.facts["method"]].format(**self.facts) if s.trains else "",
+            f"Moved to train, since the starting model has learned them: {self.facts['moved']:,} sequences."
+            if self.facts.get("moved")
+            else "",
             "It has no validation part, so one was taken from train." if self.facts.get("carved") else "",
         )
 
@@ -119,6 +122,9 @@ def load_data(run: Run[PropertySettings]) -> Data:
 
 def _split(run: Run[PropertySettings], cache: Tokens, file: Path) -> dict[str, Any]:
     split, order, facts = splits.make(cache, run.settings, run / "labels.duckdb", file)
+    if run.settings.model and run.settings.trains:
+        moved = (split > 0) & np.isin(cache.digests(), model.digests_of(run.inputs["model"][0].path)[0])
+        split[moved], facts["moved"] = 0, int(moved.sum())
     with paths.atomic(run / "split.npy") as scratch, scratch.open("wb") as handle:
         np.save(handle, np.stack([split, order]))
     # Plain letters need none of a table writer's care, which would take as long as the whole store.

@@ -19,6 +19,8 @@ _FIRST, _LETTERS = 3, 21
 _PENALTIES = (3000, 1000, 300, 100, 30, 10, 3, 1, 0.3, 0.1)
 # Against one-hot features, which have a length of about 1 for each change.
 _DENSE_SCALES = (0.02, 0.1, 0.5)
+# Of composition, against the means of the whole and of each end.
+_COMPOSITION_SCALES, _MEAN_SCALES = (1, 3), (1, 0.7, 0.5)
 
 
 class Linear(NamedTuple):
@@ -55,8 +57,10 @@ def fit(task: Task, sequences: Sequence[np.ndarray], means: np.ndarray, labels: 
     shares = one_hot.mean(0)
     varied = np.flatnonzero((shares > 0) & (shares < 1 - 1e-9))
     folds = np.random.default_rng(0).permutation(len(labels)) % min(5, len(labels))
-    best: tuple[float, Any, float, float] = np.inf, None, 1, _PENALTIES[0]
-    for scale in _DENSE_SCALES if length else (1,):
+    best: tuple[float, Any, Any, float] = np.inf, None, 1, _PENALTIES[0]
+    of_means = np.repeat(_MEAN_SCALES, means.shape[1] // len(_MEAN_SCALES))
+    scales = [np.r_[np.full(_LETTERS + 1, x), of_means] for x in _COMPOSITION_SCALES[: 1 + bool(len(of_means))]]
+    for scale in [scales[0] * x for x in _DENSE_SCALES] if length else scales:
         x = (dense - centre) / spread * scale
         if length:
             small = len(x) * len(varied) < 5_000_000

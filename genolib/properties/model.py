@@ -25,7 +25,6 @@ from genolib.training.hardware import pick_device
 
 FORMAT = 1
 KIND = "properties"
-_SEEN = "seen.npy"
 
 
 class Readout(NamedTuple):
@@ -52,7 +51,8 @@ class Predictor:
     alphabet: Alphabet
     limit: int
     lora_rank: int
-    seen: np.ndarray  # digests of the sequences that it was trained or calibrated on
+    learned: np.ndarray  # digests of the sequences that it was trained on
+    seen: np.ndarray  # those, and the ones that it was calibrated on
     encoder: encoders.Encoder
 
     def outputs(self, sequences: Sequence[np.ndarray], budget: int = 2048) -> tuple[list[np.ndarray], np.ndarray]:
@@ -85,14 +85,18 @@ class Predictor:
             calibrations = {role: getattr(readout, role)._asdict() for role in ("calibration", "baseline_calibration")}
             readouts.append(fields | {"usual": readout.usual} | calibrations)
         save_file(checkpoints.on_cpu(tensors), folder / "weights.safetensors")
-        np.save(folder / _SEEN, self.seen)
+        np.savez(folder / "digests.npz", learned=self.learned, seen=self.seen)
         card = {"format": FORMAT, "kind": KIND, "shape": self.network.shape._asdict(), "readouts": readouts}
         card |= {"alphabet": self.alphabet, "limit": self.limit, "lora_rank": self.lora_rank}
         paths.write_json(folder / saved.CARD, card | facts)
 
 
-def seen_by(folder: Path) -> np.ndarray:
-    return np.load(folder / _SEEN)
+def digests_of(folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
+    """What a saved model has learned, and what it has seen."""
+    if folder is None:
+        return np.zeros(0, np.uint64), np.zeros(0, np.uint64)
+    with np.load(folder / "digests.npz") as file:
+        return file["learned"], file["seen"]
 
 
 def encoder_files(folder: Path) -> list[Path]:
@@ -132,4 +136,4 @@ def load(name: str | os.PathLike[str], *, device: str = "auto", allow_pickle: bo
     encoder = make_encoder(encoder_in(folder), card["lora_rank"], allow_pickle)
     encoder.load_state_dict(under("encoder."), strict=False)
     facts, target = (card[key] for key in ("alphabet", "limit", "lora_rank")), pick_device(device)
-    return Predictor(network.to(target).eval(), readouts, *facts, seen_by(folder), encoder.to(target))  # type: ignore[call-arg]
+    return Predictor(network.to(target).eval(), readouts, *facts, *digests_of(folder), encoder.to(target))  # type: ignore[call-arg]

@@ -10,6 +10,8 @@ from torch.nn.functional import gelu, linear
 
 from genolib.properties.tasks import Task
 
+_HEAD, _TAIL = 20, 10
+
 
 class Shape(NamedTuple):
     width: int
@@ -57,29 +59,33 @@ class Network(nn.Module):
         self.register_buffer("centre", torch.zeros(shape.width))
         self.register_buffer("spread", torch.ones(shape.width))
 
-    def forward(self, vectors: Tensor, lengths: Tensor, wanted: Sequence[bool]) -> tuple[list[Tensor | None], Tensor]:
-        """From [vectors, width]: [sequences, outputs] for each wanted task, and each sequence's mean vector."""
+    def forward(self, vectors: Tensor, lengths: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+        """From [vectors, width], one sequence after another: [sequences, outputs] for each wanted task."""
         vectors = (vectors - self.centre).div_(self.spread)
         owner = torch.repeat_interleave(lengths, output_size=len(vectors))
         inside = owner == torch.arange(len(lengths), device=owner.device)[:, None]
         evenly, outside = inside / lengths[:, None], torch.where(inside, 0.0, -torch.inf)
         hidden, means = gelu(self.shared.down(vectors)), evenly @ vectors
         whole = torch.cat([means + self.shared.up(evenly @ hidden), lengths[:, None].log() - 4], 1)
-        found = [
+        return [
             branch(vectors, hidden, self.shared.up, outside, whole).float() if use else None
             for branch, use in zip(self.branches, wanted, strict=True)
         ]
-        return found, means.float()
 
     @torch.no_grad()
     def apply_to(
         self, groups: Iterable[np.ndarray], vectors: Callable[[np.ndarray], tuple[Tensor, Tensor]]
     ) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each task's outputs, and the mean vectors, for the places that `groups` share out."""
+        """For the places that `groups` share out: each task's outputs, and the means of the whole and of each end."""
         found, places = list[Any](), list(groups)
         for group in places:
-            outputs, means = self(*(x.to(self.centre.device) for x in vectors(group)), [True] * len(self.branches))
-            found.append([x.cpu().numpy() for x in (*outputs, means)])
+            given, lengths = (x.to(self.centre.device) for x in vectors(group))
+            # Signals for sorting lie at the ends, where a mean over the whole would drown them.
+            means = [
+                torch.cat([x.mean(0), x[:_HEAD].mean(0), x[-_TAIL:].mean(0)]) for x in given.split(lengths.tolist())
+            ]
+            outputs = self(given, lengths, [True] * len(self.branches))
+            found.append([x.cpu().numpy() for x in (*outputs, torch.stack(means))])
         order = np.argsort(np.concatenate(places))
-        *outputs, means = (np.concatenate(parts)[order] for parts in zip(*found, strict=True))
-        return outputs, means
+        columns = [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]
+        return columns[:-1], columns[-1]

@@ -100,7 +100,7 @@ class Properties(Objective):
         total = torch.zeros((), device=self.network.centre.device)
         for places in self.groups(batch.rows):
             rows, weights = batch.rows[places], batch.weights[places]
-            outputs, _ = self.network(
+            outputs = self.network(
                 *self.vectors(rows), weights.any(0).tolist() if batch.divisor else [True] * weights.shape[1]
             )
             for column, (task, found) in enumerate(zip(self.cache.tasks, outputs, strict=True)):

@@ -31,6 +31,8 @@ def _cleaned(given: Iterable[Query], alphabet: Alphabet, skip_invalid: bool) -> 
     given = iter(given)
     with cleaning.connect(alphabet) as database:
         while block := list(islice(given, _BLOCK)):
+            if alphabet == "protein" and cleaning.looks_like_dna([query.sequence for query in block]):
+                raise InputError(f"{block[0].place}: looks like DNA, and the model reads proteins. Translate it.")
             # One string, since DuckDB takes a list from Python an item at a time.
             joined = "\n".join(query.sequence.replace("\n", "") for query in block)
             rows = database.execute(

@@ -7,7 +7,7 @@ import numpy as np
 
 from genolib.errors import InputError
 from genolib.io.paths import shown
-from genolib.properties import figures, model, prediction, scores, tokens
+from genolib.properties import figures, model, prediction, scores, splits, tokens
 from genolib.properties.data import Data
 from genolib.properties.prediction import Query
 from genolib.properties.settings import PropertySettings
@@ -147,9 +147,10 @@ def evaluate(run: Run[PropertySettings], data: Data, fit: Fit) -> Evaluation:
             blocks: Any = prediction.queries(files, predictor.alphabet, True)
         elif cache:
             rows = np.flatnonzero(data.split == 2)
+            ids = {row: name for row, name, _ in sorted(splits.records(cache, run / "labels.duckdb"), reverse=True)}
             total, parts = len(rows), np.array_split(rows, 1 + len(rows) // 2000)
             blocks = (
-                [Query(f"test{row}", tokens.decode(cache.whole(row)), "") for row in part]
+                [Query(ids.get(row) or f"test{row}", tokens.decode(cache.whole(row)), "") for row in part]
                 for part in parts
                 if len(part)
             )

@@ -52,7 +52,7 @@ def make(
     return split.astype(np.int8), order, facts
 
 
-def _records(cache: Tokens, store: Path) -> Iterator[tuple[int, str, str]]:
+def records(cache: Tokens, store: Path) -> Iterator[tuple[int, str, str]]:
     """The row, id and split of each input row that had either."""
     rows = {digest: row for row, digest in enumerate(tokens.digests(map(cache.whole, range(len(cache)))).tolist())}
     with tables.connect() as database:
@@ -66,7 +66,7 @@ def _given(cache: Tokens, groups: np.ndarray, store: Path, file: Path) -> tuple[
     """A sequence that is given in two splits goes to the earlier, so that it is never scored after being learned."""
     given = np.zeros((groups[-1] + 1, len(SPLITS)), bool)
     words = dict.fromkeys(range(len(cache)), "")
-    for row, _, word in _records(cache, store):
+    for row, _, word in records(cache, store):
         if word.strip().lower() in _WORDS:
             given[groups[row], _WORDS[word.strip().lower()]] = True
         elif word:
@@ -102,7 +102,7 @@ def _from_table(cache: Tokens, groups: np.ndarray, store: Path, table: Path) -> 
         elif line.strip():
             raise InputError(f"{shown(table)}, line {number}: has {len(names)} columns. Name mmseqs2's cluster table.")
     itself = ((row, tokens.decode(cache.whole(row)), "") for row in range(len(cache)))
-    for row, name, _ in (*_records(cache, store), *itself):
+    for row, name, _ in (*records(cache, store), *itself):
         if name in sets:
             sets.add(int(groups[row]))
             sets.merge(int(groups[row]), name)

@@ -68,11 +68,8 @@ def build(files: Sequence[Path], s: PropertySettings, alphabet: Alphabet | None,
 
 
 def _alphabet(database: duckdb.DuckDBPyConnection, wanted: Alphabet | None, file: Path) -> Alphabet:
-    share, letters = database.execute(
-        """SELECT avg(regexp_full_match(sequence, '(?i)[ACGTUN\\s]+')::INT), sum(length(sequence))
-        FROM (SELECT sequence FROM raw WHERE sequence <> '' LIMIT 1000)"""
-    ).fetchall()[0]
-    is_dna = (share or 0) > 0.9 and letters >= 100
+    some = database.execute("SELECT sequence FROM raw WHERE sequence <> '' LIMIT 1000").fetchall()
+    is_dna = cleaning.looks_like_dna([text for (text,) in some])
     if is_dna and wanted == "protein":
         raise InputError(f"{shown(file)}: looks like DNA. Set encoder to a run of notebook 02, or to onehot.")
     return wanted or ("dna" if is_dna else "protein")

@@ -1,7 +1,9 @@
 """What a task is, and how its type follows from the cells of its column."""
 
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -64,15 +66,29 @@ class Task:
         return len(self.classes) or 1
 
 
+def task_key(name: str) -> str:
+    """Letter case and spacing do not tell two tasks apart. Signs do."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def refuse_unknown(wanted: Iterable[str], names: Sequence[str], where: str) -> None:
+    for name in wanted:
+        if task_key(name) not in map(task_key, names):
+            raise InputError(
+                f"tasks: {where} has no labels for {name!r}, only for: {brief(', '.join(names), 120)}. "
+                "Give each task as name or name:type, with the type bool, class or float."
+            )
+
+
 def infer(
-    name: str, dtype: str, cells: Counter[str], delimiters: Collection[str], where: Mapping[str, str], *, asked: bool
+    name: str, dtype: str, cells: Counter[str], where: Mapping[str, str], *, asked: bool
 ) -> tuple[Task, dict[str, float]] | None:
     """The task and each cell's label; or None for a column of names or notes that nobody `asked` for.
 
     `where` gives the file and place of each distinct cell.
     """
     first = next(iter(where.values()))
-    found = tables.numbers(cells, max(delimiters, key=";,".find), first)
+    found = tables.numbers(cells, ",", first)
     truths = {cell: tables.TRUTH.get(f"{found[cell]:g}" if cell in found else cell.lower()) for cell in cells}
     numeric = sum(cells[cell] for cell in found) > cells.total() / 2
     values = sorted(set(found.values()))
@@ -87,7 +103,7 @@ def infer(
     labels: dict[str, float] = {cell: float(truth) for cell, truth in truths.items() if truth is not None}
     classes: list[str] = []
     if dtype == "bool":
-        labels |= {cell: float(value > 0.5) for cell, value in found.items() if 0 <= value <= 1}
+        labels |= {cell: float(value > 0.5) for cell, value in found.items() if 0 <= value <= 1 or value == -1}
     elif dtype == "float":
         labels = found
     elif numeric:

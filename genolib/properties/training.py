@@ -98,14 +98,15 @@ def train(run: Run[PropertySettings], loaded: data.Data) -> Fit:
         _embed(run, cache)
         found, state = launch.fit(run, build_objective)
         objective = cast(Properties, found).to(hardware.pick_device(s.device))
-        earlier = model.seen_by(run.inputs["model"][0].path) if s.model else np.zeros(0, np.uint64)
+        earlier, digests = model.digests_of(run.inputs["model"][0].path if s.model else None), cache.digests()
         predictor = Predictor(
             objective.network,
             [_readout(objective, column, loaded.split) for column in range(len(cache.tasks))],
             cache.facts["alphabet"],
             cache.limit,
             _lora_rank(s),
-            np.union1d(earlier, cache.digests()[loaded.split < 2]),
+            np.union1d(earlier[0], digests[loaded.split == 0]),
+            np.union1d(earlier[1], digests[loaded.split < 2]),
             objective.encoder or encoders.Encoder(),
         )
         facts: dict[str, Any] = {

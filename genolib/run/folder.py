@@ -146,7 +146,7 @@ class Run(Generic[S]):
             self._banner.update(report.headline(result))
         progress.to_terminal(f"{result} Files: {shown(self.path)}")
         made = [self / name for name in sorted(self._record["outputs"]) if (self / name).exists()]
-        sizes = [(p.name + "/" * p.is_dir(), sum(f.stat().st_size for f in paths.files_in(p)) / 1e6) for p in made]
+        sizes = [(p.name + "/" * p.is_dir(), sum(f.stat().st_size for f in paths.files_in(p))) for p in made]
         facts = paths.read_json(self / "provenance.json")
         versions = ", ".join(
             f"{n} {v}" for n, v in facts["packages"].items() if n in ("genolib", "torch", "transformers")
@@ -161,7 +161,7 @@ class Run(Generic[S]):
             (key, f"{name} (checksum {x[:12]})") for key, files in facts["inputs"].items() for name, x in files.items()
         ]
         return report.Section(
-            report.Table([f"In {shown(self.path)}", "MB"], [(name, round(size, 3)) for name, size in sizes]),
+            report.Table([f"In {shown(self.path)}", "Bytes"], sizes),
             f"To repeat this run, give its params.yaml to papermill with -f. It used {versions}, seed "
             f"{facts['seed']} and {facts['threads']} threads on {facts['device']}; provenance.json has the rest.",
             report.long_table(["Inputs, and what differs from the full default run", "Value"], given)
