@@ -16,7 +16,7 @@ from genolib.io import sequences, text
 from genolib.io.paths import atomic, shown
 
 _CODING = ("cds", "stop_codon")
-_GTF_ATTRIBUTE = re.compile(r'([^\s;="]+)\s+(?:"+([^"]*)"+|([^\s;]+))')
+_GTF_ATTRIBUTE = re.compile(r'([^\s;="]+)\s+(?:"([^"]*)"|([^\s;]+))')
 
 
 class Part(NamedTuple):
@@ -97,7 +97,10 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
                 "Name a whole GFF3, GTF or GenBank file."
             )
         # A spreadsheet puts quotes around a cell that holds a comma or a quote.
-        yield f"line {number}", [cell[1:-1] if re.fullmatch('".*"', cell) else cell for cell in [*cells, ""][:9]]
+        yield (
+            f"line {number}",
+            [cell[1:-1].replace('""', '"') if re.fullmatch('".*"', cell) else cell for cell in [*cells, ""][:9]],
+        )
     if empty:
         raise InputError(f"{shown(path)}: is empty. Check that it was saved or copied whole.")
 
