@@ -313,3 +313,8 @@ def test_joined_vcfs_with_their_samples_in_another_order_are_refused():
     parts = [Path(vcf(sites(COUNTS[:2, :2]), names)).read_text() for names in ("ab", "ba")]
     Path("g.vcf").write_text("".join(parts))
     assert "line 10: starts another VCF" in refusal(read, "g.vcf")
+
+
+def test_a_bad_call_is_named_where_the_header_declares_nothing():
+    Path("g.vcf").write_text("#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b\nchr 9 . A G . . . GT:DP ./%:1 1:2\n")
+    assert "g.vcf, line 2: is damaged" in refusal(read, "g.vcf")

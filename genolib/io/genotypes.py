@@ -5,19 +5,19 @@ any allele unknown is missing.
 """
 
 import re
-import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from genolib.errors import InputError, brief
 from genolib.io import paths, tables, text, variants
+from genolib.io.calls import Site, read_calls
 from genolib.io.paths import shown
 
 SCALE, MISSING = 120, -1
@@ -53,14 +53,6 @@ _NO_SNPS = (
 )
 _PLINK = (".bed", ".bim", ".fam")
 _BLOCK_CALLS = 1 << 23
-
-
-class Site(NamedTuple):
-    chrom: str
-    pos: int  # 0 if the file gives none
-    id: str
-    ref: str
-    alt: str
 
 
 Block = tuple[list[Site], np.ndarray]  # and [sites, samples] of calls
@@ -126,88 +118,20 @@ def _from_alleles(reader: Reader, sites: Sequence[Site], alleles: np.ndarray) ->
     return [site for site, keep in zip(sites, kept, strict=True) if keep], calls
 
 
-def _vcf_pieces(path: Path, samples: list[str]) -> Iterator[tuple[Path, list[str]]]:
-    """The text as htslib wants it, a piece at a time, with each record's place. It fills `samples` first."""
-    with tempfile.TemporaryDirectory() as folder:
-        piece, header, lines, places, size = Path(folder, "piece.vcf"), "", list[str](), list[str](), 0
-
-        def written() -> tuple[Path, list[str]]:
-            piece.write_text(header + "".join(lines), encoding="utf-8")
-            return piece, places
-
-        for number, line in enumerate(text.lines(path), 1):
-            line = line.strip()
-            if "\t" not in line or '"' in line or " " in line:
-                line = "\t".join(cell.strip(' "') for cell in line.split("\t" if "\t" in line else None))
-            if line.upper().startswith("#CHROM") and not header:
-                samples += line.split("\t")[9:]
-                # Stand-in names, since htslib would refuse a repeated one without naming it.
-                columns = ["#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT", *map(str, range(len(samples)))]
-                header = (
-                    '##fileformat=VCFv4.3\n##FORMAT=<ID=GT,Number=1,Type=String,Description="">\n'
-                    + "\t".join(columns)
-                    + "\n"
-                )
-                yield written()
-            elif line.upper().startswith("#CHROM") and line.split("\t")[9:] != samples:
-                raise InputError(
-                    f"{shown(path)}, line {number}: starts another VCF, whose samples are others or in another order. "
-                    "Name the files one by one, or join them with bcftools concat."
-                )
-            elif line and not line.startswith("#") and header:
-                if (count := line.count("\t") + 1) != len(samples) + 9:
-                    raise InputError(
-                        f"{shown(path)}, line {number}: has {count} columns but the header has {len(samples) + 9}. "
-                        "Check that the file is whole."
-                    )
-                chrom, pos, name, ref, alt, _, _, _, rest = line.split("\t", 8)
-                pos = str(variants.position(pos, path, f"line {number}"))
-                lines.append("\t".join([chrom, pos, name, ref, alt, ".", ".", ".", rest]) + "\n")
-                places.append(f"line {number}")
-                if (size := size + len(line)) > 4 * _BLOCK_CALLS:
-                    yield written()
-                    lines, places, size = [], [], 0
-        yield written()
-
-
 def _vcf(path: Path) -> Reader:
-    from cyvcf2 import VCF, cyvcf2
+    samples, found = read_calls(path)
 
-    cyvcf2.set_htslib_log_level(0)
-    reader = Reader([])
+    def blocks() -> Iterator[Block]:
+        while batch := list(islice(found, max(_BLOCK_CALLS // 4 // len(samples), 1))):
+            some = [(site, given) for site, given in batch if given is not None]
+            reader.left_out["uncalled"] += len(batch) - len(some)
+            if some:
+                alleles = np.full((len(some), len(samples), max(x.shape[1] for _, x in some)), -2, np.int16)
+                for row, (_, given) in zip(alleles, some, strict=True):
+                    row[:, : given.shape[1]] = given
+                yield _from_alleles(reader, [site for site, _ in some], alleles)
 
-    def records(file: Path, places: list[str]) -> Iterator[tuple[Site, np.ndarray]]:
-        count = 0
-        try:
-            for record in VCF(str(file)):
-                if "GT" in record.FORMAT:
-                    # A gVCF lists "any other allele" at every site.
-                    alts = ",".join(alt for alt in record.ALT if alt not in ("<*>", "<NON_REF>"))
-                    site = Site(record.CHROM, record.start + 1, record.ID or "", record.REF, alts)
-                    yield site, record.genotype.array()[:, :-1]
-                else:
-                    reader.left_out["uncalled"] += 1
-                count += 1
-        except Exception as error:  # cyvcf2 raises the base class
-            place = places[min(count, len(places) - 1)] if places else f"record {count + 1}"
-            raise InputError(f"{shown(path)}, {place}: is damaged ({brief(error, 80)}). Check the file.") from None
-
-    def blocks(pieces: Iterator[tuple[Path, list[str]]]) -> Iterator[Block]:
-        found = (record for piece in pieces for record in records(*piece))
-        while some := list(islice(found, max(_BLOCK_CALLS // 4 // len(reader.samples), 1))):
-            alleles = np.full((len(some), len(reader.samples), max(x.shape[1] for _, x in some)), -2, np.int16)
-            for row, (_, given) in zip(alleles, some, strict=True):
-                row[:, : given.shape[1]] = given
-            yield _from_alleles(reader, [site for site, _ in some], alleles)
-
-    if text.magic(path).startswith(b"BCF"):
-        try:
-            reader.samples, reader.blocks = VCF(str(path)).samples, blocks(iter([(path, [])]))
-        except Exception as error:
-            raise InputError(f"{shown(path)}: is damaged ({brief(error, 80)}). Fetch it again.") from None
-    else:
-        next(pieces := _vcf_pieces(path, reader.samples))
-        reader.blocks = blocks(pieces)
+    reader = Reader(samples, blocks())
     return reader
 
 
