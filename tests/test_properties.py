@@ -227,3 +227,11 @@ def test_further_training_holds_out_nothing_that_was_learned_and_ids_are_kept():
     before, after = ({row["sequence"] for row in table(run / "splits.tsv") if row["split"] == "train"} for run in runs)
     assert before < after and all(row["id"].startswith("p") for row in table(first / "predictions.tsv"))
     assert "looks like DNA" in refusal(properties.predict, first.path, dna(300))
+
+
+def test_the_demo_beats_its_baselines_with_the_released_esm2():
+    run = fit_properties(encoder=properties.PropertySettings.encoder, tasks="antimicrobial", steps=50)
+    found = metrics(run)["tasks"]["antimicrobial"]
+    assert found["auroc_low"] > found["linear_auroc"] > found["trivial_auroc"] and found["share_with_relative"] > 0.4
+    made, short = properties.load(run.path, device="cpu").encoder, tokens.encode("MKTAYIAK")
+    torch.testing.assert_close(made([tokens.encode(protein(300)), short])[-8:], made([short]), rtol=0, atol=1e-5)

@@ -18,7 +18,8 @@ from genolib.run.folder import Input, Run, files_named
 from genolib.training import launch
 
 FEWEST_LOCATED = 10
-_SHARED_ENOUGH = 0.1
+# Below this share of samples at shared sites, ordinary radii still hold 87% of those from new sites.
+_SHARED_ENOUGH = 0.25
 _OUTPUTS = (
     "genotypes",
     "demo",

@@ -1,18 +1,16 @@
 """Locate the samples of unknown place, and report the errors beside the baselines."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from genolib.geography import figures, model, windows
+from genolib.geography import figures, outputs, windows
 from genolib.geography.data import Data
-from genolib.geography.radii import Radii
+from genolib.geography.outputs import SUSPECT
 from genolib.geography.settings import LocateSettings
 from genolib.geography.space import Space
 from genolib.geography.training import Fit
-from genolib.io import paths
 from genolib.io.tables import write_table
 from genolib.run import report
 from genolib.run.folder import Run
@@ -24,9 +22,6 @@ _LABELS = {
     "neighbour": "Baseline: the closest relative's place",
     "centroid": "Baseline: the centroid",
 }
-# A recorded place this many radii from where the genotypes put it is worth a look.
-_SUSPECT = 2
-_FEW_CALLS = 0.5
 
 
 @dataclass(frozen=True)
@@ -79,7 +74,7 @@ class Locations:
             if compared or name not in ("kernel", "network")
         ]
         columns = [f"Error in {unit}", "Mean", "Median", *["Mean, new site", "Median, new site"] * (len(schemes) - 1)]
-        suspects = [[name, error, radius] for name, *_, error, radius, flag in _held_out(card) if flag]
+        suspects = [[name, error, radius] for name, *_, error, radius, flag in outputs.held_out(card) if flag]
         return report.Section(
             self.headline,
             report.Table(columns, rows),
@@ -105,14 +100,14 @@ class Locations:
             figures.maps(self.space, np.array(card["places"]), np.array(schemes[0]["places"]), self.facts["predicted"]),
             figures.errors(schemes, unit),
             report.Section(
-                f"The genotypes of these samples disagree with their recorded place by over {_SUSPECT} radii. They "
+                f"The genotypes of these samples disagree with their recorded place by over {SUSPECT} radii. They "
                 "may be migrants, or mislabelled.",
                 report.long_table(
                     ["Sample", f"Error ({unit})", f"90% radius ({unit})"], sorted(suspects, key=lambda row: -row[1])
                 ),
             )
             if suspects
-            else f"No sample's genotypes disagree with its recorded place by over {_SUSPECT} radii.",
+            else f"No sample's genotypes disagree with its recorded place by over {SUSPECT} radii.",
             figures.along_genome(self.facts["windows"], schemes[0]["scores"], unit) if self.facts["windows"] else None,
         )
 
@@ -125,80 +120,13 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _held_out(card: dict[str, Any]) -> list[list[Any]]:
-    columns = card["samples"], card["places"], *(card["by_sample"][key] for key in ("places", "errors", "radii"))
-    # Where nearly every sample is put exactly on its site, a radius is next to nothing, and says little alone.
-    far = card["by_sample"]["scores"]["centroid"]["median_error"] / 4
-    return [
-        [name, *recorded, *found, error, radius, int(radius is not None and error > max(_SUSPECT * radius, far))]
-        for name, recorded, found, error, radius in zip(*columns, strict=True)
-    ]
-
-
 def locate(run: Run[LocateSettings], data: Data, fit: Fit) -> Locations:
     """Write predictions.tsv and its GeoJSON. A saved model locates every sample in the file."""
 
     def work() -> dict[str, Any]:
         if not fit.applied:
-            columns = ["sampleID", "recorded_x", "recorded_y", "x", "y", "error", "radius_90", "disagrees"]
-            write_table(run / "cross_validation.tsv", columns, _held_out(fit.card))
+            write_table(run / "cross_validation.tsv", outputs.HELD_OUT_COLUMNS, outputs.held_out(fit.card))
         along = windows.write(data, run.path) if run.settings.window_bases else []
-        return _predict(data, fit, run.path) | {"windows": along}
+        return outputs.predict(data, fit, run.path) | {"windows": along}
 
     return Locations(fit.card, run.once("locations", work), data.space)
-
-
-def _predict(data: Data, fit: Fit, folder: Path) -> dict[str, Any]:
-    card, space = fit.card, data.space
-    samples = np.flatnonzero(np.isnan(data.points[:, 0]) | fit.applied)
-    kinds = {
-        name: Radii(*card[key])
-        for name, key in (("radius_90", "radii"), ("radius_90_known_site", "known_site_radii"))
-        if key in card
-    }
-    points, spreads, shares = np.zeros((0, data.points.shape[1])), np.zeros(0), np.zeros(0)
-    if len(samples):
-        points, spreads, shares = (data.query or model.Query.of(fit.folder, data.table, folder)).locate(samples)
-    names, radii = [data.table.samples[row] for row in samples], np.array([kind(spreads) for kind in kinds.values()]).T
-    trained_on = np.isin(names, card["samples"]) if names else np.zeros(0, bool)
-    reasons = {
-        "no call at any of the model's SNPs, so no place": shares == 0,
-        "far fewer calls than the training samples, so the radius is too small": (shares > 0)
-        & (shares < _FEW_CALLS * card["call_rate"]),
-        "the id of a training sample, so the place is no test of the model": trained_on,
-    }
-    notes = ["; ".join(reason for reason, holds in reasons.items() if holds[row]) for row in range(len(names))]
-    values = np.where(shares[:, None] > 0, np.column_stack([space.places(points), radii]), np.nan).tolist()
-    write_table(
-        folder / "predictions.tsv",
-        ["sampleID", "x", "y", *kinds, "note"],
-        ([name, *row, note] for name, row, note in zip(names, values, notes, strict=True)),
-    )
-    placed = [
-        [name, *(x if np.isfinite(x) else None for x in row)]
-        for name, row in zip(names, values, strict=True)
-        if row[0] == row[0]
-    ]
-    features = [
-        {
-            "type": "Feature",
-            "geometry": {"type": "Point", "coordinates": [x, y]},
-            "properties": {"sampleID": name, **dict(zip(kinds, rest, strict=True))},
-        }
-        for name, x, y, *rest in placed
-    ]
-    paths.write_json(folder / "predictions.geojson", {"type": "FeatureCollection", "features": features})
-    truth, new = data.points[samples], {}
-    if (scored := ~np.isnan(truth[:, 0]) & ~trained_on & (shares > 0)).any():
-        errors, centroid = space.distance(points, truth)[scored], space.centroid(space.points(np.array(card["places"])))
-        scores = {
-            "mean_error": errors.mean(),
-            "coverage_90": np.mean(errors <= radii[scored, 0]),
-            "centroid_mean_error": space.distance(truth[scored], centroid).mean(),
-        }
-        new = {"new_samples": len(errors)} | {f"new_samples_{name}": value for name, value in scores.items()}
-    return {
-        "predicted": [row[1:4] for row in placed],
-        "new_samples": new,
-        "notes": {reason: int(holds.sum()) for reason, holds in reasons.items() if holds.any()},
-    }
