@@ -129,6 +129,13 @@ def test_genetic_code_4(demo):
     assert 190 <= metrics(run)["genomes"]["g"]["genes"] <= 210
 
 
+def test_dna_that_is_mostly_not_coding_is_not_taken_for_code_4():
+    """Simulated: low GC, with a tenth of it in frames that only TGA interrupts."""
+    rng, gene = np.random.default_rng(0), "ATG" + ("AAT" * 30 + "TGA") * 10 + "TAA"
+    text = gene.join("".join(rng.choice(list("AATTCG"), 9000)) for _ in range(20))
+    assert codons.guess_code(kmers.encode(text)) == 11
+
+
 def test_a_contig_with_no_gene(demo):
     run = applied(demo, {"a": "TTAATTAATTAA" * 30, "b": "N" * 100, "c": "A"}, circular=True)
     assert "has no gene" in run.report and not gff(run / "genes.gff3") and not (run / "proteins.faa").read_text()

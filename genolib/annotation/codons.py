@@ -68,4 +68,6 @@ def guess_code(bases: np.ndarray) -> int:
     standard, through = (np.sum(found[found >= 600]) for found in (open_frames(bases, code) for code in (11, 4)))
     # Where GC is high, TAA and TAG are so rare that reading through TGA gives long frames by chance.
     low_gc = np.count_nonzero(bases & 2) < 0.45 * np.count_nonzero(bases != kmers.UNKNOWN)
-    return 4 if low_gc and standard < 0.6 * len(bases) and through > 1.35 * standard + 5000 else 11
+    # A genome with introns has few long frames under either code.
+    fills = standard < 0.6 * len(bases) and through > max(0.5 * len(bases), 1.35 * standard + 5000)
+    return 4 if low_gc and fills else 11
