@@ -16,8 +16,9 @@ setup: .venv/installed
 lm: setup
 	$(BIN)/papermill notebooks/02_train_lm.ipynb out.ipynb -f params/lm.yaml
 
+# Much of the time is start-up on one core, so two workers with a thread each beat one with two.
 test: setup
-	$(BIN)/pytest --nbval --nbval-current-env tests notebooks
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --nbval --nbval-current-env tests notebooks
 
 lint: setup
 	$(BIN)/ruff check .
