@@ -155,7 +155,7 @@ def plain_items(paths):
                 yield {name: torch.tensor(value) for name, value in values.items()}
 
 
-@pytest.mark.parametrize("start", [None, *{"fork", "spawn"} & set(multiprocessing.get_all_start_methods())])
+@pytest.mark.parametrize("start", [None, *sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))])
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_items_match_a_plain_reader_in_any_worker(shards, start):
     dataset = PackedAnnotationDataset(shards)

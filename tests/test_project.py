@@ -88,7 +88,7 @@ def test_docstring_examples(file):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in ROOT.glob("docs/*.md") if "```python" in p.read_text()], ids=lambda p: p.stem
+    "page", [p for p in sorted(ROOT.glob("docs/*.md")) if "```python" in p.read_text()], ids=lambda p: p.stem
 )
 def test_examples_in_the_docs_run(page, mixed, known):
     mixed.rename("genes.fa")
