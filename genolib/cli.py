@@ -41,4 +41,4 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         sys.exit(str(error))
     except OSError as error:
-        sys.exit(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
+        sys.exit(f"{error.filename or 'genolib'}: {error.strerror}. Check the path and its permissions.")
