@@ -63,18 +63,16 @@ def main(published, scratch):
     jobs = gradients(published, network, ids, scratch)
     mine, wanted = (torch.cat([part.flatten() for part in jobs[name]()]) for name in ("genolib", "published"))
     print(f"gradient, relative difference from the published: {(mine - wanted).norm() / wanted.norm():.1e}")
-    head, body = network.lm_head.weight, list(network.model.parameters())
+    head = network.lm_head.weight
     hidden, targets = network.model(ids)[0].flatten(0, 1).detach().requires_grad_(), ids.flatten()
     x, w, logits, ones = hidden.detach(), head.detach(), torch.empty(len(hidden), 4128), torch.ones(len(hidden))
     jobs["output layer and loss"] = lambda: torch.autograd.grad(
         Criterion(6).fused(hidden, head, targets, ones).total, [hidden, head]
     )
     jobs["three products"] = lambda: (torch.mm(x, w.T, out=logits) @ w, logits.T @ x)
-    jobs["layers"] = lambda: torch.autograd.grad(network.model(ids)[0].sum(), body)
     s = interleaved(jobs, 15)
     print(", ".join(f"{name} {1000 * value:.0f} ms" for name, value in s.items()))
     print(f"{s['published'] / s['genolib']:.1f} times as fast as the published loss")
-    print(f"{s['published'] / (s['layers'] + s['three products']):.1f} times, if the loss cost only its products")
     print(f"{s['genolib'] / s['stock']:.2f} of the time of stock cross-entropy")
     print(f"{s['output layer and loss'] / s['three products']:.2f} times the time of its three products")
     ours, theirs = (in_new_process(memory, published, name, scratch) for name in ("genolib", "published"))

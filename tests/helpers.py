@@ -2,18 +2,23 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
 
 from genolib import InputError, annotation, geography, lm, properties
 from genolib.lm import corpus, model
+from genolib.lm.native import library
 
 ROOT = Path(__file__).parents[1]
 TINY = {"k": 3, "context": 32, "layers": 1, "width": 16, "mlp_width": 32, "batch_size": 4, "steps": 6, "device": "cpu"}
@@ -56,6 +61,19 @@ def toy_model(k=3, context=128, seed=0, layers=2):
         if weight.ndim == 2:
             torch.nn.init.normal_(weight, std=0.3)
     return toy
+
+
+@contextmanager
+def compiler(command):
+    """The kernels as this command builds them, or as on a machine with no compiler."""
+    if command and not (sys.platform == "linux" and shutil.which("gcc")):
+        pytest.skip("the kernels need Linux and gcc")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", command or "no-such-compiler")
+        patch.setattr(library, "_building", {})
+        patch.setattr(library, "load", cache(library.load.__wrapped__))
+        assert bool(library.load()) == bool(command)
+        yield
 
 
 def _fitted(run, load_data, fit_model, conclude):

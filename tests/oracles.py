@@ -53,3 +53,10 @@ def base_bits(toy, sequence):
             bits.append(math.log2(before / mass) if mass else math.nan)
             before = mass
     return bits
+
+
+def causal_attention(q, k, v):
+    """[tokens, heads, size] three times, with no scaling."""
+    scores = torch.einsum("qhd,khd->hqk", q, k)
+    later = torch.ones(len(q), len(q), dtype=torch.bool).triu(1)
+    return torch.einsum("hqk,khd->qhd", scores.masked_fill(later, -torch.inf).softmax(2), v)

@@ -1,13 +1,19 @@
 import oracles
 import pytest
 import torch
-from helpers import relative_error
+from helpers import compiler, relative_error
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from genolib.lm import loss
 from genolib.lm.loss import Criterion
+
+
+@pytest.fixture(autouse=True, scope="module", params=["gcc", None])
+def in_c_and_in_torch(request):
+    with compiler(request.param):
+        yield
 
 
 def problem(k, tokens, seed, scale=1.0, padding=0):
@@ -58,6 +64,26 @@ def test_logits_on_either_side_of_the_limit_for_skipping_the_maximum(k, logit):
     hidden = torch.tensor([[1.0], [-1.0], [0.5]], requires_grad=True)
     weight = torch.linspace(logit, 0.8 * logit, 48)[:, None].requires_grad_()
     check(Criterion(k), hidden, weight, torch.tensor([47, 32, 2]), torch.ones(3), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("k", [5, 7, 8])
+def test_other_sizes_of_k_mer(k):
+    check(Criterion(k, True), *problem(k, 9, 0, padding=3))
+
+
+@pytest.mark.parametrize("k", [None, 2])
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+@pytest.mark.parametrize("place", [0, 5, 47])
+def test_a_broken_weight_is_not_hidden(k, bad, place):
+    weight = torch.zeros(48, 1)
+    weight[place] = bad
+    assert not Criterion(k).fused(torch.ones(1, 1), weight, torch.tensor([40]), torch.ones(1)).total.isfinite()
+
+
+@pytest.mark.parametrize(("k", "size", "target"), [(2, 48, 48), (None, 48, -100), (3, 48, 40)])
+def test_nothing_outside_the_vocabulary_is_read(k, size, target):
+    with pytest.raises(RuntimeError):
+        Criterion(k).fused(torch.ones(1, 1), torch.ones(size, 1), torch.tensor([target]), torch.ones(1))
 
 
 def test_mass_on_pad_is_no_base():

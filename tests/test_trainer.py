@@ -1,7 +1,7 @@
 import oracles
 import pytest
 import torch
-from helpers import dna, gradient, refusal, relative_error, toy_model
+from helpers import compiler, dna, gradient, refusal, relative_error, toy_model
 from transformers import (
     AutoTokenizer,
     DataCollatorForLanguageModeling,
@@ -11,6 +11,7 @@ from transformers import (
 )
 
 from genolib import BPTrainer, KmerTokenizer
+from genolib.lm.native import llama as native
 
 TOKENIZER = KmerTokenizer(3)
 ROWS = [[1, *TOKENIZER.encode(dna(3 * n - 9, n) + "ANA"), 2] for n in (4, 8, 16, 100)]
@@ -64,6 +65,22 @@ def test_accumulation_gives_the_whole_batchs_gradient(batch, accumulation, only)
 def test_published_numbers_and_a_padded_vocabulary():
     found = step_of(trainer(llama(8), specials_count_as_a=True))
     assert relative_error(found, wanted_gradient(8, specials_count_as_a=True)) < 1e-5
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("first_label", [1, -100])
+def test_leaving_out_the_padding_changes_nothing(side, first_label, monkeypatch):
+    batch = dict(TOKENIZER.pad({"input_ids": ROWS * 64}, padding_side=side, return_tensors="pt"))
+    batch["labels"] = batch["input_ids"].masked_fill(batch["input_ids"] == 1, first_label)
+    networks, seen, hidden = (llama(), llama()), [], native.hidden
+    monkeypatch.setattr(native, "hidden", lambda *given: seen.append(len(given[1])) or hidden(*given))
+    for network, command in zip(networks, ("gcc", None), strict=True):
+        with compiler(command):
+            trainer(network).compute_loss(network, batch).backward()
+        assert "forward" not in vars(network.model)
+    assert relative_error(*map(gradient, networks)) < 1e-5
+    # On the left, the last <pad> would have to predict <s>.
+    assert seen == ([] if (side, first_label) == ("left", 1) else [64 * sum(map(len, ROWS))])
 
 
 def test_flattened_batches():

@@ -18,6 +18,7 @@ from genolib.io.paths import shown
 from genolib.lm import attention, composed, layout
 from genolib.lm.batches import Batch
 from genolib.lm.loss import Criterion, Loss
+from genolib.lm.native import llama
 from genolib.lm.tokenizer import KmerTokenizer
 from genolib.training import pretrained
 from genolib.training.hardware import pick_device
@@ -40,7 +41,10 @@ class LanguageModel:
 
     def hidden(self, batch: Batch) -> Tensor:
         """[rows * length, width], the last layer's output."""
-        return self.network.base_model(**_arguments(batch))[0].flatten(0, 1)
+        body, ids = self.network.base_model, batch.input_ids
+        if llama.suits(body, segments := batch.segments or [ids.shape[1]] * len(ids)):
+            return llama.hidden(body, ids.flatten(), batch.position_ids.expand_as(ids).flatten(), segments)
+        return body(**_arguments(batch))[0].flatten(0, 1)
 
     def states(self, batch: Batch) -> Tensor:
         """What `loss` and `logits` need of each target: hidden states under a plain output layer, else logits."""

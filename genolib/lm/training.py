@@ -16,18 +16,20 @@ from genolib.io import paths
 from genolib.lm import layout, markov, model
 from genolib.lm.data import Data, open_data
 from genolib.lm.inputs import inputs_of
+from genolib.lm.native import library
 from genolib.lm.objective import NextToken
 from genolib.lm.settings import TrainSettings
 from genolib.run import report
 from genolib.run.folder import Run
 from genolib.run.progress import Progress
-from genolib.training import curves, launch
+from genolib.training import curves, hardware, launch
 
 _OUTPUTS = ("corpus", "eval_corpus", "model", *launch.OUTPUTS)
 
 
 def start_training(settings: TrainSettings) -> Run[TrainSettings]:
     """Check the inputs and the hardware, and open the run folder."""
+    library.start_building()
     launch.check(settings)
     inputs = {
         "sequences": inputs_of(settings.sequences, datasets.ECOLI),
@@ -74,6 +76,9 @@ class Fit:
             ""
             if card["fused"]
             else "This model's output layer is more than a matrix product, so the loss was not fused.",
+            "The quicker CPU code could not be built here. It needs Linux and gcc."
+            if card.get("lacked_kernels")
+            else "",
             self._curves(),
         )
 
@@ -112,6 +117,7 @@ def train(run: Run[TrainSettings], data: Data) -> Fit:
             lm.save(folder)
             card = {"format": layout.FORMAT, "kind": "lm", "k": lm.k, "context": lm.context}
             card |= {"packs": lm.packs, "fused": lm.plain_head, "parameters": lm.network.num_parameters()}
+            card["lacked_kernels"] = hardware.pick_device(run.settings.device).type == "cpu" and not library.load()
             card |= _save_baseline(data, lm, folder) if lm.k else {}
             paths.write_json(folder / layout.CARD, card | dataclasses.asdict(state))
     paths.remove(run / "checkpoints")

@@ -19,7 +19,8 @@ _PACKAGE = Path(__file__).parents[1]
 
 @cache
 def source_checksum() -> str:
-    return fingerprint({file.relative_to(_PACKAGE).as_posix(): checksum(file) for file in _PACKAGE.rglob("*.py")})
+    files = (file for pattern in ("*.py", "*.[ch]") for file in _PACKAGE.rglob(pattern))
+    return fingerprint({file.relative_to(_PACKAGE).as_posix(): checksum(file) for file in files})
 
 
 def describe() -> dict[str, Any]:

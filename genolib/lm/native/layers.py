@@ -1,0 +1,100 @@
+"""attention.c and layers.c as functions that torch can differentiate. Inputs are float32, contiguous and on the CPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.autograd.function import once_differentiable
+
+from genolib.lm import softmax
+from genolib.lm.native.library import call
+
+_GROUP = 64
+_WIDEST_BLOCK = 32
+
+
+class Norm(Function):
+    """RMSNorm of [tokens, width]."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.sizes = *x.shape, float(epsilon)
+        call("norm", x, weight, *ctx.sizes, out := torch.empty_like(x))
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, weight = ctx.saved_tensors
+        d_x, d_weights = torch.empty_like(x), x.new_zeros(len(x) // _GROUP + 1, len(weight))
+        call("norm_backward", x, weight, *ctx.sizes, d_out.contiguous(), d_x, d_weights, _GROUP)
+        return d_x, d_weights.sum(0), None
+
+
+class Gate(Function):
+    """silu(x) * y."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
+        ctx.save_for_backward(x, y)
+        call("gate", x, y, x.numel(), out := torch.empty_like(x))
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
+        gradients = tuple(map(torch.empty_like, ctx.saved_tensors))
+        call("gate_backward", *ctx.saved_tensors, d_out.numel(), d_out.contiguous(), *gradients)
+        return gradients
+
+
+class Rotate(Function):
+    """Rotary positions for [tokens, heads, size], times `scale`. `cos` and `sin` are [tokens, size]."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor, scale: float) -> Tensor:
+        ctx.given = cos, sin, *x.shape[:2], x.shape[2] // 2, float(scale)
+        call("rotate", x, *ctx.given, 1.0, out := torch.empty_like(x))
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None, None, None]:
+        call("rotate", d_out.contiguous(), *ctx.given, -1.0, d_x := d_out.new_empty(d_out.shape))
+        return d_x, None, None, None
+
+
+class Attend(Function):
+    """Causal attention of [tokens, heads, size], with no scaling, inside the segments that lie between `bounds`."""
+
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bounds: Tensor) -> Tensor:
+        ctx.save_for_backward(q, k, v, bounds)
+        call("attend", *_attention_arguments(q, k, v, bounds), out := torch.empty_like(q))
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = tuple(map(torch.empty_like, ctx.saved_tensors[:3]))
+        call("attend_backward", *_attention_arguments(*ctx.saved_tensors), d_out.contiguous(), *gradients)
+        return *gradients, None
+
+
+def _attention_arguments(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor) -> tuple[Tensor | int, ...]:
+    # For each key: a block's probabilities and their gradients, and the key's and value's padded gradients.
+    room = 2 * _WIDEST_BLOCK * (2 + q.shape[2] // _WIDEST_BLOCK) * int(bounds.diff().max())
+    threads = torch.get_num_threads()
+    return (
+        q,
+        k,
+        v,
+        bounds,
+        len(bounds) - 1,
+        *q.shape[1:],
+        softmax.scratch("attention", threads * room, q),
+        threads,
+        room,
+    )
