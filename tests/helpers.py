@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,12 @@ from safetensors.torch import load_file
 
 from genolib import InputError, annotation, geography, lm, properties
 from genolib.lm import corpus, model
-from genolib.lm.native import library
+from genolib.lm.native import library as lm_library
+from genolib.native import Library
 
 ROOT = Path(__file__).parents[1]
+# The three widths of vector, whichever this CPU has.
+COMPILERS = ["gcc -U__AVX512F__ -U__AVX__", "gcc -U__AVX512F__ -D__AVX__", "gcc -D__AVX512F__"]
 TINY = {"k": 3, "context": 32, "layers": 1, "width": 16, "mlp_width": 32, "batch_size": 4, "steps": 6, "device": "cpu"}
 
 
@@ -64,15 +66,14 @@ def toy_model(k=3, context=128, seed=0, layers=2):
 
 
 @contextmanager
-def compiler(command):
+def compiler(command, library=lm_library):
     """The kernels as this command builds them, or as on a machine with no compiler."""
     if command and not (sys.platform == "linux" and shutil.which("gcc")):
         pytest.skip("the kernels need Linux and gcc")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", command or "no-such-compiler")
-        patch.setattr(library, "_building", {})
-        patch.setattr(library, "load", cache(library.load.__wrapped__))
-        assert bool(library.load()) == bool(command)
+        patch.setattr(library, "__dict__", vars(Library(library.folder)))
+        assert library.is_available() == bool(command)
         yield
 
 

@@ -5,7 +5,7 @@ import copy
 import oracles
 import pytest
 import torch
-from helpers import compiler, gradient, metrics, relative_error, toy_model, train
+from helpers import COMPILERS, compiler, gradient, metrics, relative_error, toy_model, train
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig, inject_adapter_in_model
@@ -14,10 +14,9 @@ from transformers import LlamaConfig, LlamaModel
 from genolib.lm.native import layers, llama
 
 
-# The three widths of vector, whichever this CPU has.
-@pytest.fixture(scope="module", params=["-U__AVX512F__ -U__AVX__", "-U__AVX512F__ -D__AVX__", "-D__AVX512F__"])
+@pytest.fixture(scope="module", params=COMPILERS)
 def each_width(request):
-    with compiler(f"gcc {request.param}"):
+    with compiler(request.param):
         yield
 
 

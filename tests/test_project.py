@@ -68,6 +68,7 @@ def test_imports_run_one_way():
         "run": ["io"],
         "training": ["io", "run"],
         "dna": [],
+        "native": [],
         "lm": ["io", "run", "training", "datasets", "dna"],
         "annotation": ["io", "run", "training", "datasets", "dna", "lm"],
         "properties": ["io", "run", "training", "datasets", "dna", "lm"],
@@ -79,7 +80,7 @@ def test_imports_run_one_way():
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("genolib"):
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                assert set(used) <= {"errors", "_lazy", home, *below[home]}, file
+                assert set(used) <= {"errors", "_lazy", "native", home, *below[home]}, file
 
 
 @pytest.mark.parametrize("file", [file for file in SOURCES if ">>> " in file.read_text()], ids=lambda file: file.stem)

@@ -16,7 +16,7 @@ from genolib.dna import kmers
 
 _POOL = 4
 # For doubled distances. Beyond 400 codons they are all alike.
-_LOGS = np.log1p(np.arange(801, dtype=np.float32)) / 2 - 2
+LOGS = np.log1p(np.arange(801, dtype=np.float32)) / 2 - 2
 FRAME_FEATURES = 6
 
 
@@ -43,7 +43,7 @@ def frame_inputs(bases: np.ndarray, codes: np.ndarray) -> tuple[Tensor, Tensor]:
     features = np.empty((FRAME_FEATURES, *before.shape), np.float32)
     distances = here - before + 1, after - here, after - before + 1, np.maximum(start - before, 0)
     for row, distance in zip(features, distances, strict=False):
-        _LOGS.take(distance, mode="clip", out=row)
+        LOGS.take(distance, mode="clip", out=row)
     features[4:] = before & 1, after & 1
     pairs = frames[..., ::2].astype(np.int64) * (codons.UNKNOWN + 1) + frames[..., 1::2]
     return torch.from_numpy(pairs), torch.from_numpy(features)
@@ -67,7 +67,7 @@ class _Convolution(nn.Module):
 class FrameEncoder(nn.Module):
     """The built-in network. All six reading frames go through the same weights, so each gene teaches all of them.
 
-    Its long reach runs at a quarter of the tokens, where the frames also see each other.
+    Its long reach runs at a quarter of the tokens, where the frames also see each other. frames.c repeats it.
     """
 
     k = 6
@@ -82,10 +82,12 @@ class FrameEncoder(nn.Module):
         self.far = nn.ModuleList(_Convolution(width, dilation) for dilation in (1, 2, 4, 8, 16, 1))
         self.rivals = nn.ModuleDict({str(layer): nn.Linear(2 * width, width) for layer in (1, 4)})
 
+    def pair_vectors(self) -> Tensor:
+        return (self.first[:, None] + self.second).flatten(0, 1) + self.from_pair(self.pair)
+
     def forward(self, bases: np.ndarray, codes: np.ndarray) -> Tensor:
         pairs, features = (x.to(self.first.device) for x in frame_inputs(bases, codes))
-        table = (self.first[:, None] + self.second).flatten(0, 1) + self.from_pair(self.pair)
-        fine = self.near(embedding(pairs, table) + self.from_frame(features.movedim(0, -1)))
+        fine = self.near(embedding(pairs, self.pair_vectors()) + self.from_frame(features.movedim(0, -1)))
         coarse = fine.relu().unflatten(2, (-1, _POOL)).sum(3) / _POOL
         for number, layer in enumerate(self.far):
             coarse = layer(coarse)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from genolib.annotation import frames
 from genolib.annotation.genomes import Contig
 from genolib.annotation.model import BLOCK, Network
 from genolib.dna import kmers
@@ -68,11 +69,12 @@ def predict(network: Network, sequences: Sequence[np.ndarray], code: int) -> lis
     size, overlap = network.window * network.k, min(_OVERLAP_TOKENS, network.window // 2) * network.k
     fade = (np.arange(overlap, dtype=np.float32) + 0.5) / overlap
     tracks, tails = [np.empty((2, len(bases)), np.uint8) for bases in sequences], dict[int, np.ndarray]()
+    log_odds = frames.predictor(network)
     for length, windows in _batches(list(map(len, sequences)), size, overlap, network.k):
         rows = np.full((len(windows), length), kmers.UNKNOWN, np.uint8)
         for row, (number, start) in zip(rows, windows, strict=True):
             row[: len(sequences[number]) - start] = sequences[number][start : start + length]
-        found = network(rows, np.full(len(rows), code)).sigmoid().cpu().numpy()
+        found = log_odds(rows, np.full(len(rows), code)).sigmoid().cpu().numpy()
         found *= (rows[:, None] != kmers.UNKNOWN) * np.float32(SCALE)
         for values, (number, start) in zip(found, windows, strict=True):
             if start:

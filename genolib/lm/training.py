@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from genolib import datasets
+from genolib import datasets, native
 from genolib.dna import kmers, seen
 from genolib.io import paths
 from genolib.lm import layout, markov, model
@@ -29,7 +29,7 @@ _OUTPUTS = ("corpus", "eval_corpus", "model", *launch.OUTPUTS)
 
 def start_training(settings: TrainSettings) -> Run[TrainSettings]:
     """Check the inputs and the hardware, and open the run folder."""
-    library.start_building()
+    library.start()
     launch.check(settings)
     inputs = {
         "sequences": inputs_of(settings.sequences, datasets.ECOLI),
@@ -76,7 +76,7 @@ class Fit:
             ""
             if card["fused"]
             else "This model's output layer is more than a matrix product, so the loss was not fused.",
-            "The quicker CPU code could not be built here. It needs Linux and gcc."
+            native.MISSING
             if card.get("lacked_kernels")
             else "",
             self._curves(),
@@ -117,7 +117,7 @@ def train(run: Run[TrainSettings], data: Data) -> Fit:
             lm.save(folder)
             card = {"format": layout.FORMAT, "kind": "lm", "k": lm.k, "context": lm.context}
             card |= {"packs": lm.packs, "fused": lm.plain_head, "parameters": lm.network.num_parameters()}
-            card["lacked_kernels"] = hardware.pick_device(run.settings.device).type == "cpu" and not library.load()
+            card["lacked_kernels"] = hardware.pick_device(run.settings.device).type == "cpu" and not library.is_available()
             card |= _save_baseline(data, lm, folder) if lm.k else {}
             paths.write_json(folder / layout.CARD, card | dataclasses.asdict(state))
     paths.remove(run / "checkpoints")

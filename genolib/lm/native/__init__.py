@@ -1,1 +1,7 @@
-"""Kernels in C for float32 on a CPU. Each has a twin in torch, which runs wherever they cannot be built."""
+"""The loss and a Llama's layers in C, for float32 on a CPU."""
+
+from pathlib import Path
+
+from genolib.native import Library
+
+library = Library(Path(__file__).parent)

@@ -6,18 +6,11 @@
 
 #include "common.h"
 
-#if defined(__AVX512F__)
-#define BLOCK 32
-#elif defined(__AVX__)
-#define BLOCK 16
-#else
-#define BLOCK 8
-#endif
+#define BLOCK (2 * LANES)
 #define EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < BLOCK; lane++)
 #define EACH_OF_FOUR _Pragma("GCC unroll 4") for (int r = 0; r < 4; r++)
 
 typedef float Lanes[BLOCK];
-typedef float Half __attribute__((vector_size(sizeof(Lanes) / 2), aligned(4), may_alias));
 
 /* Where a block of queries lies in one head of one segment. It sees the keys before `first + count`. */
 typedef struct { Int first, count, length, stride, size; } Block;
@@ -25,17 +18,16 @@ typedef struct { Int first, count, length, stride, size; } Block;
 /* out[i] = sum_j a[i * down + j * across] * b[j], added if `add`. Four rows at a time stay in registers. */
 static void product(Lanes *out, int add, const float *a, Int down, Int across, Int rows, Lanes *b, Int inner) {
     for (Int i = 0; i < rows; i += 4) {
-        Half low[4] = {0}, high[4] = {0};
+        Vector low[4] = {0}, high[4] = {0};
         Int at[4];
         EACH_OF_FOUR at[r] = least(i + r, rows - 1) * down;
         for (Int j = 0; j < inner; j++) {
-            /* Without `volatile`, gcc loads these again for each row, and the loads then take longer than the sums. */
-            Half left = ((volatile Half *)b[j])[0], right = ((volatile Half *)b[j])[1];
+            Vector left = load_once(b[j], 0), right = load_once(b[j], 1);
             EACH_OF_FOUR low[r] += a[at[r] + j * across] * left, high[r] += a[at[r] + j * across] * right;
         }
         EACH_OF_FOUR
             if (i + r < rows) {
-                Half *to = (Half *)out[i + r];
+                Vector *to = (Vector *)out[i + r];
                 if (add) low[r] += to[0], high[r] += to[1];
                 to[0] = low[r], to[1] = high[r];
             }

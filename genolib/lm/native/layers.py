@@ -8,7 +8,7 @@ from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
 from genolib.lm import softmax
-from genolib.lm.native.library import call
+from genolib.lm.native import library
 
 _GROUP = 64
 _WIDEST_BLOCK = 32
@@ -21,7 +21,7 @@ class Norm(Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.sizes = *x.shape, float(epsilon)
-        call("norm", x, weight, *ctx.sizes, out := torch.empty_like(x))
+        library.call("norm", x, weight, *ctx.sizes, out := torch.empty_like(x))
         return out
 
     @staticmethod
@@ -29,7 +29,7 @@ class Norm(Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, None]:
         x, weight = ctx.saved_tensors
         d_x, d_weights = torch.empty_like(x), x.new_zeros(len(x) // _GROUP + 1, len(weight))
-        call("norm_backward", x, weight, *ctx.sizes, d_out.contiguous(), d_x, d_weights, _GROUP)
+        library.call("norm_backward", x, weight, *ctx.sizes, d_out.contiguous(), d_x, d_weights, _GROUP)
         return d_x, d_weights.sum(0), None
 
 
@@ -39,14 +39,14 @@ class Gate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
         ctx.save_for_backward(x, y)
-        call("gate", x, y, x.numel(), out := torch.empty_like(x))
+        library.call("gate", x, y, x.numel(), out := torch.empty_like(x))
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
         gradients = tuple(map(torch.empty_like, ctx.saved_tensors))
-        call("gate_backward", *ctx.saved_tensors, d_out.numel(), d_out.contiguous(), *gradients)
+        library.call("gate_backward", *ctx.saved_tensors, d_out.numel(), d_out.contiguous(), *gradients)
         return gradients
 
 
@@ -56,13 +56,13 @@ class Rotate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor, scale: float) -> Tensor:
         ctx.given = cos, sin, *x.shape[:2], x.shape[2] // 2, float(scale)
-        call("rotate", x, *ctx.given, 1.0, out := torch.empty_like(x))
+        library.call("rotate", x, *ctx.given, 1.0, out := torch.empty_like(x))
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None, None, None]:
-        call("rotate", d_out.contiguous(), *ctx.given, -1.0, d_x := d_out.new_empty(d_out.shape))
+        library.call("rotate", d_out.contiguous(), *ctx.given, -1.0, d_x := d_out.new_empty(d_out.shape))
         return d_x, None, None, None
 
 
@@ -72,14 +72,14 @@ class Attend(Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bounds: Tensor) -> Tensor:
         ctx.save_for_backward(q, k, v, bounds)
-        call("attend", *_attention_arguments(q, k, v, bounds), out := torch.empty_like(q))
+        library.call("attend", *_attention_arguments(q, k, v, bounds), out := torch.empty_like(q))
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         gradients = tuple(map(torch.empty_like, ctx.saved_tensors[:3]))
-        call("attend_backward", *_attention_arguments(*ctx.saved_tensors), d_out.contiguous(), *gradients)
+        library.call("attend_backward", *_attention_arguments(*ctx.saved_tensors), d_out.contiguous(), *gradients)
         return *gradients, None
 
 

@@ -22,7 +22,7 @@ def suits(body: Any, segments: list[int]) -> bool:
     longest, config = max(segments), body.config
     # A thread takes one head of one segment, so a few long segments would leave most threads idle.
     jobs = config.num_attention_heads * sum(length**2 for length in segments) / longest**2
-    if longest * config.head_dim > _MOST_VALUES or 2 * jobs < torch.get_num_threads() or not library.load():
+    if longest * config.head_dim > _MOST_VALUES or 2 * jobs < torch.get_num_threads() or not library.is_available():
         return False
     if body not in _tried:
         _tried[body] = _gives_its_own_answer(body)

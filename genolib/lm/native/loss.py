@@ -14,7 +14,7 @@ def suits(weight: Tensor, targets: Tensor, k: int | None) -> bool:
         return False
     lowest, highest = map(int, targets.aminmax())
     fits = not k or (k <= kmers.MAX_K and kmers.FIRST_KMER + 4**k <= len(weight))
-    return fits and lowest >= 0 and highest < len(weight) and library.load() is not None
+    return fits and lowest >= 0 and highest < len(weight) and library.is_available()
 
 
 def differentiate(logits: Tensor, targets: Tensor, learning: bool, *, k: int | None, specials_as_a: bool) -> Rows:

@@ -2,11 +2,23 @@
 
 #include <stdint.h>
 
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
 typedef int64_t Int;
+typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
 
 int omp_get_thread_num(void);
 
 static inline Int least(Int a, Int b) { return a < b ? a : b; }
+
+/* Without `volatile`, gcc loads the vector again for each use, and a product's loads then outlast its sums. */
+#define load_once(floats, number) (((const volatile Vector *)(floats))[number])
 
 /* For x <= 0, to within 3e-7 of the result. Unlike the C library's, it is vectorised. NaN stays NaN. */
 static inline float exponential(float x) {
