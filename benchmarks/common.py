@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 
-def interleaved(jobs, rounds):
+def interleaved(jobs, rounds, clock=time.perf_counter):
     """Each job's median seconds. They take turns, so that noise meets them all alike.
 
     Each turn starts with an untimed call, so that no job is timed on the heap and caches that another left.
@@ -18,9 +18,9 @@ def interleaved(jobs, rounds):
     for _ in range(rounds):
         for name, job in jobs.items():
             job()
-            began = time.perf_counter()
+            began = clock()
             job()
-            seconds[name].append(time.perf_counter() - began)
+            seconds[name].append(clock() - began)
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 

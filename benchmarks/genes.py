@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from common import interleaved
 
 from genolib import annotation, datasets
 from genolib.annotation import accuracy, genes, genomes, lessons, peer
@@ -41,11 +42,10 @@ def both_tools(model, contigs, code):
     tools += [lambda: peer.genes(contigs, code)] * peer.is_installed()
     threads, found = torch.get_num_threads(), np.full((2, 4), np.nan)
     torch.set_num_threads(1)
-    for row, tool in zip(found, tools, strict=False):
-        began = time.process_time()
-        calls = tool()
-        seconds = (time.process_time() - began) * 1e6 / sum(len(contig.bases) for contig in contigs)
-        row[:] = *accuracy.f1(accuracy.total(contigs, calls)), seconds
+    seconds = interleaved(dict(enumerate(tools)), 3, time.process_time)
+    for number, tool in enumerate(tools):
+        per_mbp = seconds[number] * 1e6 / sum(len(contig.bases) for contig in contigs)
+        found[number] = *accuracy.f1(accuracy.total(contigs, tool())), per_mbp
     torch.set_num_threads(threads)
     return found
 

@@ -1,6 +1,7 @@
 """Real bases a second over whole training runs, beside transformers.Trainer with the published loss and padding.
 
-Both take one pass over the same genes of the bundled genome, with the same shape of model.
+Both take one pass over the same genes of the bundled genome, with the same shape of model. Trainer only takes
+steps. genolib is timed twice: its steps, and all of `train`, which also validates, fits the baseline and saves.
 """
 
 import argparse
@@ -29,7 +30,9 @@ def settings(scratch, seed):
 def ours(scratch, seed, _):
     given = settings(scratch, seed)
     run = lm.start_training(lm.TrainSettings(steps=one_pass(**given), **given))
-    return lm.train(run, lm.load_data(run)).speed, peak_gb()
+    data, began = lm.load_data(run), time.perf_counter()
+    fit = lm.train(run, data)
+    return fit.speed, fit.card["items"] / (time.perf_counter() - began), peak_gb()
 
 
 def theirs(scratch, seed, published):
@@ -53,11 +56,11 @@ def theirs(scratch, seed, published):
 
 def main(published, scratch):
     genome = datasets.ecoli()[1]
-    write_fasta(scratch / "genes.fa", ((gene.name, gene.bases(genome)) for gene in datasets.ecoli_genes()[::25]))
-    found = [[in_new_process(job, scratch, seed, published) for job in (ours, theirs)] for seed in range(2)]
-    (speed, memory), (other, its_memory) = np.mean(found, 0)
+    write_fasta(scratch / "genes.fa", ((gene.name, gene.bases(genome)) for gene in datasets.ecoli_genes()[::5]))
+    found = [in_new_process(job, scratch, seed, published) for seed in range(2) for job in (ours, theirs)]
+    (speed, in_all, memory), (other, its_memory) = np.mean(found[::2], 0), np.mean(found[1::2], 0)
     print(f"genolib {speed:,.0f} bases a second in {memory:.2f} GB; Trainer {other:,.0f} in {its_memory:.2f} GB")
-    print(f"{speed / other:.1f} times as fast")
+    print(f"{speed / other:.1f} times as fast in its steps, and {in_all / other:.1f} times in all")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Public names that import their module on first use, so that a bad parameter fails before torch loads."""
+"""Public names that import their module on first use, so that importing genolib does not load torch."""
 
 from collections.abc import Callable
 from importlib import import_module

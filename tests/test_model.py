@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import oracles
@@ -12,6 +13,7 @@ from genolib.dna import kmers
 from genolib.lm import attention, batches, composed, loss, model
 from genolib.lm.loss import Criterion
 from genolib.lm.windows import Example
+from genolib.training.optimizers import Muon, inner_matrices
 
 SMALL = {"vocab_size": 96, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 SMALL |= {"initializer_range": 0.3, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 3}
@@ -104,15 +106,21 @@ def test_bad_model_folders(tmp_path, damage, words):
     assert words in refusal(lm.load, "m")
 
 
-def test_a_packed_step_reads_no_value_back_from_its_device():
-    """The meta device holds no values, so any such read raises."""
+@pytest.mark.parametrize("varlen", [False, True])
+@pytest.mark.parametrize("k", [None, 3])
+def test_a_packed_step_reads_no_value_back_from_its_device(varlen, k, monkeypatch):
+    """The meta device holds no values, so any such read raises. It also checks the fused attention's arguments."""
     toy = toy_model()
-    toy.network.to("meta").train()
+    toy.network.to("meta", torch.bfloat16).train()
+    monkeypatch.setattr(attention, "_has_varlen", lambda _: varlen)
+    # The meta device has no autocast.
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda _: False)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     batch = batches.collate(
         [Example(ids, ids, None) for ids in (np.arange(32, 40), np.arange(32, 37))], packed=True, k=3
     ).to(torch.device("meta"))
-    _, each, underflowed = loss._Fused.apply(
-        toy.states(batch), toy.head, batch.targets, batch.weights, loss.Criterion(3), True
-    )
-    assert each.shape == underflowed.shape == (11,)
-    assert [len(rows) for rows in loss._to_redo(underflowed, may_wait=False)] == [11]
+    found = toy.loss(loss.Criterion(k), toy.states(batch), batch.targets, batch.weights)
+    found.total.backward()
+    torch.nn.utils.clip_grad_norm_(toy.network.parameters(), 1)
+    Muon(inner_matrices(toy.network), 0.1).step()
+    assert found.each.shape == (11,) and all(p.grad is not None for p in toy.network.parameters())

@@ -45,7 +45,7 @@ def at_each_base(bases: np.ndarray, code: int) -> np.ndarray:
     A reassigned stop is given as its synonym, so whatever reads codons needs only the standard code.
     """
     codons = np.full(bases.shape, UNKNOWN, np.uint8)
-    codons[..., :-2] = _table(code).take(bases[..., :-2] * 25 + bases[..., 1:-1] * 5 + bases[..., 2:])
+    codons[..., :-2] = kmers.look_up(_table(code), bases[..., :-2] * 25 + bases[..., 1:-1] * 5 + bases[..., 2:])
     return codons
 
 

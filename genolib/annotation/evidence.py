@@ -5,40 +5,23 @@ far on this very genome: its codon pairs, what lies around its starts, and the n
 pulled towards a neutral or usual value, so a plasmid alone does no harm.
 """
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 
 from genolib.annotation import codons
 from genolib.annotation.orfs import Orfs, side_by_side
+from genolib.annotation.signals import Signals
 from genolib.annotation.tracks import SCALE
-from genolib.dna import kmers
+from genolib.dna.kmers import look_up
 
-_UP, _DOWN = 45, 21  # bases around a start that are looked at
-_SITE = slice(_UP - 22, _UP)  # where a ribosome binding site may lie
 _CODONS = codons.UNKNOWN + 1
 _MILLI = 1000
 _FLAT = 0.01
-_STRENGTHS = 16
 
 
 def _log(x: np.ndarray) -> np.ndarray:
-    """Like a logarithm, but for either sign."""
-    return np.arcsinh(x, dtype=np.float32)
-
-
-@cache
-def _pairing() -> np.ndarray:
-    """For each 8-mer, 0 to 15: how well its best stretch pairs with the 3' end of 16S rRNA, laid against AAGGAGGT."""
-    words = kmers.to_codes(np.arange(4**8) + kmers.FIRST_KMER, 8)
-    run, best = np.zeros((2, len(words)), np.int32)
-    for found, wanted in zip(words.T, "AAGGAGGT", strict=True):
-        # G pairs weakly with the U that is there for A.
-        bonds = {"G": [-4, -4, -4, 3], "A": [2, -4, -4, 0], "T": [-4, 2, -4, -4]}[wanted]
-        run = np.maximum(run + np.take(bonds, found), 0)
-        best = np.maximum(best, run)
-    return np.maximum(best - 5, 0).astype(np.int16)
+    """Like a logarithm, but for either sign. np.arcsinh gives the same, more slowly."""
+    x = x.astype(np.float32)
+    return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
 
 
 class Evidence:
@@ -52,12 +35,7 @@ class Evidence:
         self.first_guess = self._guess()
         self.pairs = orfs.codons.astype(np.int16) * _CODONS + np.roll(orfs.codons, -3)
         self.all_pairs = np.bincount(self.pairs, minlength=_CODONS**2).reshape(_CODONS, -1)[:-1, :-1]
-        self.around = np.lib.stride_tricks.sliding_window_view(orfs.bases, _UP + _DOWN)[orfs.start - _UP].T.copy()
-        self.beside = orfs.codons[orfs.start + 3 * np.arange(-10, 21)[:, None]]
-        low = self.around[_SITE].astype(np.uint16) & 3
-        words: Any = np.sum([low[at : len(low) - 7 + at] << 2 * (7 - at) for at in range(8)], 0, np.uint16)
-        self.words, self.pairing = (words >> 6).astype(np.int16), _pairing().take(words)
-        self.sighted = self.around[_SITE.start] != kmers.UNKNOWN
+        self.signals = Signals(orfs, self.kind)
         self.fixed = self._fixed()
 
     def _guess(self) -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +94,7 @@ class Evidence:
                 *(_log(start - start[first]), _log(start - o.begin), np.log1p(rank)),
                 *(_log(np.where(rank, spaces[:-1], 0)), _log(np.where(last, o.length, spaces[1:]))),
                 *(self.kind == 0, self.kind == 1, self.kind == 2, o.open_start, o.open_end, o.open_start[first]),
-                self.sighted,
+                self.signals.sighted,
                 *(self._track(*span) for span in spans),
                 *self._with_lead(self.surplus / 10),
             ],
@@ -138,7 +116,7 @@ class Evidence:
         # Other frames are compared too, and their stops would drown everything else.
         table[codons.STOPS] = table[:, codons.STOPS] = 0
         sums = np.zeros((o.size // 3 + 2, 3), np.int32)
-        sums.ravel()[3 : o.size + 3] = np.rint(table * _MILLI).astype(np.int32).ravel().take(self.pairs)
+        sums.ravel()[3 : o.size + 3] = look_up(np.rint(table * _MILLI).astype(np.int32).ravel(), self.pairs)
         flat = np.cumsum(sums, 0, out=sums).ravel()
 
         def odds(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
@@ -158,30 +136,7 @@ class Evidence:
         ]
 
     def _starts(self, called: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
-        """Log odds of what lies around a start: at the called starts, against the other candidates of those genes."""
-        rows = np.flatnonzero(called & self.sighted)
-        chosen, rivals = shares[rows], 1 - shares[rows]
-
-        def odds(values: np.ndarray, size: int, pull: float, usual: np.ndarray | None = None) -> np.ndarray:
-            found, others = (np.bincount(values[rows], weights, size) for weights in (chosen, rivals))
-            base = (others + 1) / (others.sum() + size)
-            prior = base if usual is None else base * usual / (base @ usual)
-            scale = 1 / (base * (found.sum() + pull))
-            result = np.log((found + pull * prior) * scale).astype(np.float32).take(values)
-            # Without a candidate's own count, or the first calls would confirm themselves.
-            result[rows] = np.log(((found + pull * prior)[values[rows]] - chosen) * scale[values[rows]])
-            return result
-
-        known = self.around != kmers.UNKNOWN
-        by_place = np.array([odds(row, 5, 100) for row in self.around]) * known
-        zones = [by_place[a:b].sum(0) for a, b in ((0, _UP - 20), (_UP - 20, _UP - 3), (_UP - 3, _UP), (_UP + 3, None))]
-        codon = odds(self.kind, 4, 20, np.array([2.0, 0.5, 0.25, 1.0])) * (self.kind < 3)
-        site = self._site(rows, chosen, rivals) * self.sighted
-        motifs = self._motifs(rows, chosen, rivals) * self.sighted
-        # Proteins begin in typical ways, and what lies before a true start does not look like protein.
-        heads = [
-            self._pooled(self.beside[a:b], rows, chosen, rivals) for a, b in ((0, 10), (11, 12), (12, 17), (17, 31))
-        ]
+        zones, heads, codon, site, motifs = self.signals.odds(called, shares)
         total = codon + (zones[0] + zones[1] + zones[2] + site + motifs[0] + heads[1] + heads[2] + heads[3] / 2) / 2
         return [
             *zones,
@@ -192,37 +147,6 @@ class Evidence:
             motifs[1],
             *self._with_lead(total),
         ]
-
-    def _pooled(self, found: np.ndarray, rows: np.ndarray, chosen: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        """The summed log odds of the codons [places, candidates], with one table for all the places."""
-        at_starts, others = (sum(np.bincount(row, w, _CODONS) for row in found[:, rows]) for w in (chosen, rivals))
-        base = (others + 1) / np.sum(others + 1)
-        table = np.log((at_starts / base + 1000) / (np.sum(at_starts) + 1000)).astype(np.float32)
-        table[codons.UNKNOWN] = 0
-        return table.take(found).sum(0)
-
-    def _site(self, rows: np.ndarray, chosen: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        """The log odds of the best pairing with 16S rRNA, by its strength and its distance from the start."""
-        places, strengths = np.arange(len(self.pairing)), np.arange(_STRENGTHS)
-        found, others = (
-            np.array([np.bincount(row, w, _STRENGTHS) for row in self.pairing[:, rows]]) for w in (chosen, rivals)
-        )
-        blur = np.exp(-((strengths[:, None] - strengths) ** 2.0))
-        base = (others.sum(0) + 0.5**strengths) / (others.sum() + 2)
-        usual = np.exp(np.outer(np.exp(-(((places - 7) / 4) ** 2)), 0.3 * strengths))
-        odds = (found @ blur + 2 * usual) / (chosen.sum() * base @ blur + 2)
-        return np.log(odds.astype(np.float32).take(self.pairing + _STRENGTHS * places[:, None]).mean(0))
-
-    def _motifs(self, rows: np.ndarray, chosen: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        """The best and the mean log odds of the 5-mers before a start. Nearby places share their counts."""
-        places = np.arange(len(self.words))
-        blur = np.exp(-(((places[:, None] - places) / 2.5) ** 2))
-        found, others = (np.array([np.bincount(row, w, 1024) for row in self.words[:, rows]]) for w in (chosen, rivals))
-        expected = np.outer(blur.sum(1), (others.sum(0) + 1) / (others.sum() + 1024)) * chosen.sum() + 5
-        counts, index = blur @ found + 5, self.words + 1024 * places[:, None]
-        odds = np.log(counts / expected).astype(np.float32).take(index)
-        odds[:, rows] = np.log((counts.take(index[:, rows]) - chosen) / expected.take(index[:, rows]))
-        return np.array([odds.max(0), odds.mean(0)])
 
     def _neighbours(self, calls: np.ndarray) -> list[np.ndarray]:
         """Distances to the nearest called genes, and how much of a candidate other calls cover."""

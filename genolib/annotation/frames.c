@@ -1,4 +1,4 @@
-/* FrameEncoder and the heads, for prediction. encoders.py has the same steps in torch, and frames.py lays out the weights. */
+/* FrameEncoder and the heads, for prediction. encoders.py has the same steps in torch. */
 
 #include <string.h>
 
@@ -20,7 +20,8 @@ typedef struct {
 
 #define UNROLLED _Pragma("GCC unroll 8")
 #define EACH_CHANNEL _Pragma("omp simd") for (int c = 0; c < WIDTH; c++)
-#define EACH_SUM UNROLLED for (int r = 0; r < TOGETHER; r++) UNROLLED for (int part = 0; part < PARTS; part++)
+#define EACH_PART UNROLLED for (int part = 0; part < PARTS; part++)
+#define EACH_SUM UNROLLED for (int r = 0; r < TOGETHER; r++) EACH_PART
 
 /* out[t] += bias + the inputs of t and its neighbours `step` away, times the weights. `count` is a multiple of 8. */
 static inline __attribute__((always_inline)) void add_layer(Row *out, Int count, const float *in, int inputs, int taps,
@@ -31,7 +32,7 @@ static inline __attribute__((always_inline)) void add_layer(Row *out, Int count,
         for (int tap = 0; tap < taps; tap++)
             for (int c = 0; c < inputs; c++) {
                 const float *x = in + (t + (tap - taps / 2) * step) * inputs + c;
-                UNROLLED for (int part = 0; part < PARTS; part++) weight[part] = load_once(weights[tap * inputs + c], part);
+                EACH_PART weight[part] = load_once(weights[tap * inputs + c], part);
                 EACH_SUM sums[r][part] += x[r * inputs] * weight[part];
             }
         EACH_SUM ((Vector *)out[t + r])[part] = sums[r][part];
@@ -47,7 +48,7 @@ static void convolve(Row *x, Int count, const Convolution *layer, Int dilation, 
     add_layer(x, count, room[MARGIN], WIDTH, 3, dilation, layer->bias, layer->taps);
 }
 
-/* One frame's codons are 3 apart, and a token has two. Places are doubled; an odd one is an unknown codon or an edge. */
+/* A frame's codons are 3 apart, two to a token. Places are doubled; an odd one is an unknown codon or an edge. */
 static void embed(Row *x, Int tokens, const uint8_t *codons, const Weights *w, Row *room) {
     float (*features)[FEATURES] = (void *)room;
     int32_t *afters = (int32_t *)(features + tokens), before = -1, after = 4 * tokens + 1, start = -2;
@@ -61,7 +62,8 @@ static void embed(Row *x, Int tokens, const uint8_t *codons, const Weights *w, R
         start = w->is_start[codon] ? 2 * i : start;
         if (i % 2) continue;
         int32_t distances[] = {2 * i - before + 1, afters[i] - 2 * i, afters[i] - before + 1, start - before};
-        for (int d = 0; d < 4; d++) features[i / 2][d] = w->logs[distances[d] < 0 ? 0 : least(distances[d], DISTANCES - 1)];
+        for (int d = 0; d < 4; d++)
+            features[i / 2][d] = w->logs[distances[d] < 0 ? 0 : least(distances[d], DISTANCES - 1)];
         features[i / 2][4] = before & 1, features[i / 2][5] = afters[i] & 1;
         memcpy(x[i / 2], w->pairs[codon * CODONS + codons[3 * i + 3]], sizeof(Row));
     }

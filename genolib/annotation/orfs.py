@@ -41,8 +41,8 @@ class Orfs:
         gap = np.zeros(self.size, bool)
         for start, stop in runs_of(self.bases == kmers.UNKNOWN):
             gap[max(start - 2, 0) : stop] |= stop - start >= SHORTEST_GAP
-        closed = codons.IS_STOP.take(self.codons) | gap
-        opening = codons.IS_START.take(self.codons)
+        closed = kmers.look_up(codons.IS_STOP, self.codons) | gap
+        opening = kmers.look_up(codons.IS_START, self.codons)
         opening[3:] |= gap[:-3] & ~closed[3:]
         found = []
         for frame in range(3):

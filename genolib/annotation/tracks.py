@@ -35,11 +35,13 @@ class View(NamedTuple):
         if not contig.circular or not 32 <= len(bases) <= LONGEST_PROKARYOTE:
             first = int(np.argmax(bases != mirror))
             return cls(contig, bool(mirror[first] < bases[first]), 0)
-        # The origin is the 32-mer with the lowest hash, among those that occur once.
-        words = (kmers.sliding_words(np.r_[strand[-31:], strand], 32)[0][31:] for strand in (bases, mirror))
-        hashes = np.concatenate([(found + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) for found in words])
-        low = np.flatnonzero(hashes <= max(hashes.min(), np.uint64(2**64 // len(hashes) * min(len(bases), 500))))
-        _, first_of, copies = np.unique(hashes[low], return_index=True, return_counts=True)
+        # The origin is the first 32-mer that occurs once, among some 500 whose last half has a low hash.
+        words = np.array([kmers.words_ending(np.r_[strand[-15:], strand], 16)[15:] for strand in (bases, mirror)])
+        hashes = (words.ravel() + np.uint32(1)) * np.uint32(0x9E3779B1)
+        low = np.flatnonzero(hashes <= max(hashes.min(), 2**32 // len(hashes) * min(len(bases), 500)))
+        strand, place = np.divmod(low, len(bases))
+        whole = hashes[low].astype(np.uint64) << 32 | words[strand, place - 16]
+        _, first_of, copies = np.unique(whole, return_index=True, return_counts=True)
         flipped, origin = divmod(int(low[first_of[np.argmin(copies)]]), len(bases))
         return cls(contig, bool(flipped), origin)
 

@@ -22,6 +22,7 @@ IGNORE = -100
 BASES = "ATCG"
 UNKNOWN = 4
 MAX_K = 8
+_BLOCK = 1 << 15
 
 TO_CODE = bytes(BASES.find(chr(byte).upper().replace("U", "T")[0]) % 5 for byte in range(256))
 _TO_LETTER = b"ATCGN".ljust(256, b"N")
@@ -64,19 +65,29 @@ def to_codes(ids: np.ndarray, k: int) -> np.ndarray:
     return codes
 
 
-def sliding_words(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each base: the value of the `size` bases that end at it, and how many of them are known.
+def look_up(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """table[index], in blocks. numpy would first widen the whole index to 64 bits, which takes longer than the rest."""
+    flat, found = index.ravel(), np.empty(index.size, table.dtype)
+    for start in range(0, len(flat), _BLOCK):
+        table.take(flat[start : start + _BLOCK], out=found[start : start + _BLOCK], mode="clip")
+    return found.reshape(index.shape)
 
-    The count runs back from the base to the nearest unknown one or to the start. `size` is at most 32.
-    """
+
+def words_ending(codes: np.ndarray, size: int) -> np.ndarray:
+    """For each base, the value of the `size` bases that end at it, with an unknown one as A. `size` is at most 32."""
     words = (codes & 3).astype(np.uint32 if size <= 16 else np.uint64)
     span = 1
     while span < size:
         words[span:] |= words[:-span] << 2 * span
         span *= 2
+    return words & (4**size - 1)
+
+
+def sliding_words(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`words_ending`, and how many of each word's bases are known, back to the nearest unknown one or the start."""
     places = np.arange(len(codes), dtype=np.int32)
     last_unknown = np.maximum.accumulate(np.where(codes == UNKNOWN, places, -1))
-    return words & (4**size - 1), np.minimum(places - last_unknown, size)
+    return words_ending(codes, size), np.minimum(places - last_unknown, size)
 
 
 def joined(pieces: Iterable[np.ndarray], block: int = 1 << 20) -> Iterator[np.ndarray]:

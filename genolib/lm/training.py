@@ -76,9 +76,7 @@ class Fit:
             ""
             if card["fused"]
             else "This model's output layer is more than a matrix product, so the loss was not fused.",
-            native.MISSING
-            if card.get("lacked_kernels")
-            else "",
+            native.MISSING if card["lacked_kernels"] else "",
             self._curves(),
         )
 
@@ -117,7 +115,8 @@ def train(run: Run[TrainSettings], data: Data) -> Fit:
             lm.save(folder)
             card = {"format": layout.FORMAT, "kind": "lm", "k": lm.k, "context": lm.context}
             card |= {"packs": lm.packs, "fused": lm.plain_head, "parameters": lm.network.num_parameters()}
-            card["lacked_kernels"] = hardware.pick_device(run.settings.device).type == "cpu" and not library.is_available()
+            on_cpu = hardware.pick_device(run.settings.device).type == "cpu"
+            card["lacked_kernels"] = on_cpu and not library.is_available()
             card |= _save_baseline(data, lm, folder) if lm.k else {}
             paths.write_json(folder / layout.CARD, card | dataclasses.asdict(state))
     paths.remove(run / "checkpoints")
