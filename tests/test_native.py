@@ -41,7 +41,7 @@ def check(made, segments, first_position=0):
     positions = torch.cat([torch.arange(length) for length in segments]) + first_position
     alone = zip(ids.split(segments), positions.split(segments), strict=True)
     wanted = torch.cat([plain(part[None], position_ids=places[None])[0][0] for part, places in alone])
-    found, direction = llama.hidden(made, ids, positions, segments), torch.randn(wanted.shape)
+    found, direction = llama.hidden(made, ids[None], positions[None], segments), torch.randn(wanted.shape)
     found.backward(direction)
     wanted.backward(direction.double())
     assert relative_error(found.detach(), wanted.detach()) < 1e-5
@@ -77,9 +77,11 @@ def test_the_gate_far_from_zero(built):
 
 def test_adapters_and_scaled_positions_are_taken_along(built):
     made = body(rope_parameters={"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0})
-    inject_adapter_in_model(LoraConfig(target_modules="all-linear", init_lora_weights=False), made)
-    assert llama.suits(made, [20] * 256)
-    check(made, [20, 9])
+    inject_adapter_in_model(LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_dropout=0.5), made)
+    state = torch.get_rng_state()
+    assert llama.suits(made.train(), [20] * 256)
+    assert torch.equal(state, torch.get_rng_state()) and all(module.training for module in made.modules())
+    check(made.eval(), [20, 9])
 
 
 @pytest.mark.parametrize(
@@ -100,10 +102,20 @@ def test_a_changed_llama_runs_its_own_code(built, change):
     assert not llama.suits(made, [20] * 256)
 
 
+def test_fast_maths_in_cc_does_no_harm():
+    with compiler("gcc -ffast-math"):
+        check(body(), [20, 9])
+
+
+def test_shapes_that_do_not_fit_never_reach_c(built):
+    with pytest.raises(ValueError, match="wrong shape"):
+        llama.hidden(body(), torch.ones(1, 5, dtype=torch.long), torch.arange(5)[None], [9])
+
+
 def test_a_broken_weight_is_not_hidden(built):
     made = toy_model().network.model
     made.layers[0].self_attn.k_proj.weight.data[0, 0] = torch.nan
-    assert llama.hidden(made, torch.arange(32, 52), torch.arange(20), [20]).isnan().all()
+    assert llama.hidden(made, torch.arange(32, 52)[None], torch.arange(20)[None], [20]).isnan().all()
 
 
 def test_without_a_compiler_training_gives_the_same_and_says_so(genome):
@@ -114,4 +126,4 @@ def test_without_a_compiler_training_gives_the_same_and_says_so(genome):
         reports.append(run.report)
         losses.append(metrics(run.path)["bits_per_base"])
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
-    assert ["needs Linux and gcc" in report for report in reports] == [False, True]
+    assert "was not used" not in reports[0] and "was not used: [Errno 2]" in reports[1]

@@ -24,7 +24,7 @@ def llama(padding=0):
     return network
 
 
-def trainer(network, rows=ROWS, batch=4, accumulation=1, **options):
+def trainer(network, rows=ROWS, batch=4, accumulation=1, bf16=False, **options):
     arguments = TrainingArguments(
         "out",
         per_device_train_batch_size=batch,
@@ -35,6 +35,7 @@ def trainer(network, rows=ROWS, batch=4, accumulation=1, **options):
         learning_rate=1.0,
         max_grad_norm=0,
         use_cpu=True,
+        bf16=bf16,
         disable_tqdm=True,
         save_strategy="no",
     )
@@ -67,20 +68,48 @@ def test_published_numbers_and_a_padded_vocabulary():
     assert relative_error(found, wanted_gradient(8, specials_count_as_a=True)) < 1e-5
 
 
+def with_and_without_kernels(make, batch, monkeypatch):
+    """The gradients' relative difference, and how many tokens went through the kernels."""
+    seen, hidden, gradients = [], native.hidden, []
+    monkeypatch.setattr(native, "hidden", lambda *given: seen.append(sum(given[3])) or hidden(*given))
+    for command in ("gcc", None):
+        with compiler(command):
+            trainer(network := make()).compute_loss(network, batch).backward()
+        assert "forward" not in vars(network.model)
+        gradients.append(gradient(network))
+    return relative_error(*gradients), sum(seen)
+
+
+def padded(side="right", first_label=1):
+    batch = dict(TOKENIZER.pad({"input_ids": ROWS * 16}, padding_side=side, return_tensors="pt"))
+    return batch | {"labels": batch["input_ids"].masked_fill(batch["input_ids"] == 1, first_label)}
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("first_label", [1, -100])
 def test_leaving_out_the_padding_changes_nothing(side, first_label, monkeypatch):
-    batch = dict(TOKENIZER.pad({"input_ids": ROWS * 64}, padding_side=side, return_tensors="pt"))
-    batch["labels"] = batch["input_ids"].masked_fill(batch["input_ids"] == 1, first_label)
-    networks, seen, hidden = (llama(), llama()), [], native.hidden
-    monkeypatch.setattr(native, "hidden", lambda *given: seen.append(len(given[1])) or hidden(*given))
-    for network, command in zip(networks, ("gcc", None), strict=True):
-        with compiler(command):
-            trainer(network).compute_loss(network, batch).backward()
-        assert "forward" not in vars(network.model)
-    assert relative_error(*map(gradient, networks)) < 1e-5
+    error, tokens = with_and_without_kernels(llama, padded(side, first_label), monkeypatch)
     # On the left, the last <pad> would have to predict <s>.
-    assert seen == ([] if (side, first_label) == ("left", 1) else [64 * sum(map(len, ROWS))])
+    assert error < 1e-5 and tokens == (0 if (side, first_label) == ("left", 1) else 16 * sum(map(len, ROWS)))
+
+
+def test_what_a_user_adds_around_the_layers_still_counts(monkeypatch):
+    class Masking(LlamaForCausalLM):
+        def forward(self, input_ids, **options):
+            return super().forward(input_ids.masked_fill(input_ids % 7 == 0, 4), **options)
+
+    def make():
+        network = llama()
+        network.__class__ = Masking
+        network.model.embed_tokens.register_forward_hook(lambda _, __, output: output.cumsum(1))
+        return network
+
+    error, tokens = with_and_without_kernels(make, padded(), monkeypatch)
+    assert error < 1e-5 and tokens
+
+
+def test_bf16_on_a_cpu():
+    assert 1e-4 < relative_error(step_of(trainer(llama(), bf16=True)), wanted_gradient()) < 0.1
 
 
 def test_flattened_batches():

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from genolib.annotation import codons, encoders
 from genolib.annotation.model import BLOCK, Network
-from genolib.native import Library
+from genolib.native import Library, require
 
 library = Library(Path(__file__).parent)
 _WIDTH = 16
@@ -32,7 +32,7 @@ def predictor(network: Network) -> Callable[[np.ndarray, np.ndarray], Tensor]:
     if not (suits(network) and library.is_available()):
         return network
     weights = torch.cat([part.flatten() for part in _weights(network)])
-    return partial(_predict, weights, torch.empty(10 * network.window + 2 * _MARGIN, _WIDTH))
+    return partial(_predict, weights, weights.new_empty(10 * network.window + 2 * _MARGIN, _WIDTH))
 
 
 def _weights(network: Any) -> Iterator[Tensor]:
@@ -52,8 +52,8 @@ def _weights(network: Any) -> Iterator[Tensor]:
 
 def _predict(weights: Tensor, scratch: Tensor, bases: np.ndarray, codes: np.ndarray) -> Tensor:
     tokens, rest = divmod(bases.shape[1], encoders.FrameEncoder.k)
-    assert not (rest or tokens % BLOCK) and 10 * tokens + 2 * _MARGIN <= len(scratch)
-    logits = torch.empty(len(bases), 2, bases.shape[1])
+    require(not (rest or tokens % BLOCK) and 10 * tokens + 2 * _MARGIN <= len(scratch))
+    logits = weights.new_empty(len(bases), 2, bases.shape[1])
     for row, code, out in zip(bases, codes.tolist(), logits, strict=True):
         found = codons.at_each_base(encoders.both_strands(row[None]), code)
         library.call("predict", torch.from_numpy(found), tokens, weights, scratch, out)

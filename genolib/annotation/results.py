@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from genolib import native
 from genolib.annotation import accuracy, codons, figures, frames, genomes, model, outputs, tracks
 from genolib.annotation.data import Data
 from genolib.annotation.genomes import Genome
@@ -98,7 +97,7 @@ class Annotations:
             report.Table(["", "Base F1", "Stop F1", "Exact F1"], rows) if rows else None,
             report.long_table(["Genome", "Found", "Partial", "Contigs with none", "Coding", "Exact F1"], each),
             *[warning for name in self.facts for warning in self._warnings(name)][:20],
-            native.MISSING if self.facts[first]["lacked_kernels"] else "",
+            self.facts[first].get("lack"),
             figures.browser(self.facts[first]["shown"], bool(self.genomes[first].genes)),
             figures.lengths(np.sum([facts["lengths"] for facts in self.facts.values()], 0), "genes" in m),
         )
@@ -142,13 +141,13 @@ def annotate(run: Run[CdsSettings], data: Data, fit: Fit) -> Annotations:
 
     def work() -> list[dict[str, Any]]:
         annotator, facts = model.load(fit.folder, device=run.settings.device), list[dict[str, Any]]()
-        lacked_kernels = frames.suits(annotator.network) and not frames.library.is_available()
+        lack = frames.library.lack() if frames.suits(annotator.network) else ""
         progress = Progress("Annotated genome", len(named), quiet_for=10)
 
         def write(genome: Genome, folder: Path) -> None:
             why_not = _why_no_genes(run.settings, genome, fit.card["calls_genes"])
-            known = {"why_not": why_not, "lacked_kernels": lacked_kernels}
-            facts.append(outputs.write(annotator, genome, folder, call=not why_not) | known)
+            written = outputs.write(annotator, genome, folder, call=not why_not)
+            facts.append(written | {"why_not": why_not, "lack": lack})
             progress.update(len(facts))
 
         if len(named) > 1:

@@ -42,8 +42,8 @@ class LanguageModel:
     def hidden(self, batch: Batch) -> Tensor:
         """[rows * length, width], the last layer's output."""
         body, ids = self.network.base_model, batch.input_ids
-        if llama.suits(body, segments := batch.segments or [ids.shape[1]] * len(ids)):
-            return llama.hidden(body, ids.flatten(), batch.position_ids.expand_as(ids).flatten(), segments)
+        if llama.is_body(body) and llama.suits(body, segments := batch.segments or [ids.shape[1]] * len(ids)):
+            return llama.hidden(body, ids, batch.position_ids, segments)
         return body(**_arguments(batch))[0].flatten(0, 1)
 
     def states(self, batch: Batch) -> Tensor:

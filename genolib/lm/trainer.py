@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import Trainer
-from transformers.modeling_outputs import BaseModelOutputWithPast
 
 from genolib.dna import kmers
 from genolib.errors import InputError
@@ -97,7 +96,8 @@ class BPTrainer(Trainer):
         wanted = self._wanted(inputs)
         targets = inputs["labels"][:, 1:][wanted]
         weights = torch.ones_like(targets, dtype=torch.float32)
-        places = nn.functional.pad(wanted, (0, 1)).flatten().nonzero()[:, 0]
+        predicting = nn.functional.pad(wanted, (0, 1))
+        places = predicting.flatten().nonzero()[:, 0]
         arguments = {name: value for name, value in inputs.items() if name != "labels"} | {"use_cache": False}
         if keep_logits or not self._fused:
             logits = model(**arguments).logits
@@ -113,33 +113,11 @@ class BPTrainer(Trainer):
             )
             return losses[0].total.view(1, 1, 1)
 
+        layers = _forward_replaced(body, llama.stand_in(body, predicting)) if llama.is_body(body) else nullcontext()
         # The loss stands in for the output layer, so it runs inside whatever wraps the model (DDP, FSDP, autocast).
-        unpadded = _on_the_kernels(body, inputs, places)
-        with _forward_replaced(head, fused), _forward_replaced(body, unpadded) if unpadded else nullcontext():
+        with _forward_replaced(head, fused), layers:
             total = model(**arguments).logits.sum()
         return Loss(total, losses[0].each), wanted, None
-
-
-def _on_the_kernels(body: nn.Module, inputs: dict[str, Any], needed: Tensor) -> Any:
-    """A forward for `body` that leaves out the padding, or None where it could not give the states at `needed`."""
-    ids, mask, given = inputs.get("input_ids"), inputs.get("attention_mask"), inputs.get("position_ids")
-    usual = set(inputs) <= {"input_ids", "labels", "attention_mask" if given is None else "position_ids"}
-    if ids is None or not (usual and ids.is_cpu and len(needed)) or (mask is not None and mask.shape != ids.shape):
-        return None
-    real = torch.ones(ids.numel(), dtype=torch.bool) if mask is None else mask.flatten().bool()
-    positions = (torch.arange(ids.shape[1]) if given is None else given).expand_as(ids)
-    starts, kept = positions.diff(prepend=positions[:, :1]) != 1, real.nonzero()[:, 0]
-    segments = starts.flatten().cumsum(0)[kept].unique_consecutive(return_counts=True)[1].tolist()
-    if not (real[needed].all() and llama.suits(body, segments)):
-        return None
-
-    def forward(**_: Any) -> BaseModelOutputWithPast:
-        states: Any = llama.hidden(body, ids.flatten()[kept], positions.flatten()[kept], segments)
-        if len(kept) < len(real):
-            states = states.new_zeros(len(real), states.shape[1]).index_copy(0, kept, states)
-        return BaseModelOutputWithPast(last_hidden_state=states.unflatten(0, ids.shape))
-
-    return forward
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from genolib import datasets, native
+from genolib import datasets
 from genolib.dna import kmers, seen
 from genolib.io import paths
 from genolib.lm import layout, markov, model
@@ -76,7 +76,7 @@ class Fit:
             ""
             if card["fused"]
             else "This model's output layer is more than a matrix product, so the loss was not fused.",
-            native.MISSING if card["lacked_kernels"] else "",
+            card.get("lack"),
             self._curves(),
         )
 
@@ -116,7 +116,7 @@ def train(run: Run[TrainSettings], data: Data) -> Fit:
             card = {"format": layout.FORMAT, "kind": "lm", "k": lm.k, "context": lm.context}
             card |= {"packs": lm.packs, "fused": lm.plain_head, "parameters": lm.network.num_parameters()}
             on_cpu = hardware.pick_device(run.settings.device).type == "cpu"
-            card["lacked_kernels"] = on_cpu and not library.is_available()
+            card["lack"] = library.lack() if on_cpu else ""
             card |= _save_baseline(data, lm, folder) if lm.k else {}
             paths.write_json(folder / layout.CARD, card | dataclasses.asdict(state))
     paths.remove(run / "checkpoints")

@@ -16,10 +16,13 @@ from typing import Any
 
 import torch
 
-MISSING = "The quicker CPU code could not be built here. It needs Linux and gcc."
+from genolib.errors import brief
+
 # Given this way, -fopenmp links no runtime. So the kernels run on torch's threads, and do not compete with them.
 _THREADS = "-Xpreprocessor -fopenmp"
-_FLAGS = f"{_THREADS} -O2 -funroll-loops -march=native -fno-trapping-math -fno-math-errno -fPIC -shared"
+# Fast maths, should CC ask for it, would undo the rounding in common.h.
+_MATHS = "-fno-fast-math -fno-unsafe-math-optimizations -fno-trapping-math -fno-math-errno"
+_FLAGS = f"{_THREADS} {_MATHS} -O2 -funroll-loops -march=native -fPIC -shared"
 
 
 class Library:
@@ -36,7 +39,13 @@ class Library:
             self._building[os.getpid()] = ThreadPoolExecutor(1).submit(self._build)
 
     def is_available(self) -> bool:
-        return self._functions is not None
+        return not isinstance(self._functions, str)
+
+    def lack(self) -> str:
+        """For the report, if the kernels cannot be had."""
+        if self.is_available():
+            return ""
+        return f"The quicker CPU code, which needs Linux and gcc, was not used: {self._functions}."
 
     def call(self, name: str, *arguments: torch.Tensor | float) -> None:
         """Tensors are contiguous, and ints are 64 bits wide. The caller answers for shapes and types."""
@@ -51,21 +60,30 @@ class Library:
             return built.read_bytes()
 
     @cached_property
-    def _functions(self) -> ctypes.CDLL | None:
+    def _functions(self) -> ctypes.CDLL | str:
+        """Or why there are none."""
         self.start()
         if not (building := self._building.get(os.getpid())):
-            return None
+            return f"this is {sys.platform}"
         try:
             with tempfile.NamedTemporaryFile(suffix=".so") as file:
                 file.write(building.result())
                 file.flush()
                 return ctypes.CDLL(file.name)
-        except (OSError, ValueError, subprocess.SubprocessError):
-            return None
+        except subprocess.CalledProcessError as error:
+            return f"the compiler failed ({brief(error.stderr.decode(errors='replace') or 'it gave no reason', 120)})"
+        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            return brief(error, 120)
+
+
+def require(fits: bool) -> None:
+    """C checks no bounds, and an assert can be turned off."""
+    if not fits:
+        raise ValueError("a C kernel was given a tensor of the wrong shape or type; set CC=false to do without them")
 
 
 def _for_c(value: torch.Tensor | float) -> Any:
     if not isinstance(value, torch.Tensor):
         return ctypes.c_int64(value) if isinstance(value, int) else ctypes.c_float(value)
-    assert value.is_cpu and value.is_contiguous() and value.dtype in (torch.float32, torch.int64, torch.uint8)
+    require(value.is_cpu and value.is_contiguous() and value.dtype in (torch.float32, torch.int64, torch.uint8))
     return ctypes.c_void_p(value.data_ptr())

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from genolib.lm import softmax
 from genolib.lm.native import library
+from genolib.native import require
 
 _GROUP = 64
 _WIDEST_BLOCK = 32
@@ -19,6 +20,7 @@ class Norm(Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        require(x.shape[1:] == weight.shape and x.ndim == 2)
         ctx.save_for_backward(x, weight)
         ctx.sizes = *x.shape, float(epsilon)
         library.call("norm", x, weight, *ctx.sizes, out := torch.empty_like(x))
@@ -38,6 +40,7 @@ class Gate(Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
+        require(x.shape == y.shape)
         ctx.save_for_backward(x, y)
         library.call("gate", x, y, x.numel(), out := torch.empty_like(x))
         return out
@@ -55,6 +58,7 @@ class Rotate(Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor, scale: float) -> Tensor:
+        require(cos.shape == sin.shape == x.shape[::2] and x.shape[2] % 2 == 0)
         ctx.given = cos, sin, *x.shape[:2], x.shape[2] // 2, float(scale)
         library.call("rotate", x, *ctx.given, 1.0, out := torch.empty_like(x))
         return out
@@ -71,6 +75,7 @@ class Attend(Function):
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bounds: Tensor) -> Tensor:
+        require(q.shape == k.shape == v.shape and int(bounds[-1]) == len(q))
         ctx.save_for_backward(q, k, v, bounds)
         library.call("attend", *_attention_arguments(q, k, v, bounds), out := torch.empty_like(q))
         return out

@@ -1,11 +1,13 @@
 """A transformers Llama's forward pass over packed sequences, on the kernels. The model itself is not changed."""
 
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutputWithPast
 
 from genolib.lm.native import library
 from genolib.lm.native.layers import Attend, Gate, Norm, Rotate
@@ -15,9 +17,14 @@ _MOST_VALUES = 2**17
 _tried = WeakKeyDictionary[nn.Module, bool]()
 
 
+def is_body(module: nn.Module) -> bool:
+    """Whether this is transformers' own LlamaModel, with nothing attached to it."""
+    return _is_llamas(module, "LlamaModel") and not _is_watched(module)
+
+
 def suits(body: Any, segments: list[int]) -> bool:
-    """Whether `body` is a plain LlamaModel in float32 on the CPU, and the kernels are quicker for these lengths."""
-    if not _is_llamas(body, "LlamaModel") or torch.is_autocast_enabled("cpu") or not _is_plain(body):
+    """Whether a LlamaModel has plain layers in float32 on the CPU, and the kernels are quicker for these lengths."""
+    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not (segments and _is_plain(body)):
         return False
     longest, config = max(segments), body.config
     # A thread takes one head of one segment, so a few long segments would leave most threads idle.
@@ -29,10 +36,43 @@ def suits(body: Any, segments: list[int]) -> bool:
     return _tried[body]
 
 
-def hidden(body: Any, ids: Tensor, positions: Tensor, segments: list[int]) -> Tensor:
-    """[tokens] twice, to [tokens, width]: the last layer's output."""
-    assert len(ids) == len(positions) == sum(segments)
-    return _layers(body, body.embed_tokens(ids), positions, segments)
+def hidden(body: Any, ids: Tensor, positions: Tensor, segments: list[int], kept: Tensor | None = None) -> Tensor:
+    """[rows, length] of ids to [tokens, width], the last layer's output. `kept` picks from the flattened rows."""
+    return _layers(body, body.embed_tokens(ids), positions, segments, kept)
+
+
+def stand_in(body: Any, needed: Tensor) -> Callable[..., Any]:
+    """A forward for `body` that skips the padding where it can. `needed` [rows, length] marks the states that count."""
+    own = body.forward
+
+    def forward(
+        input_ids: Any = None, attention_mask: Any = None, position_ids: Any = None, *rest: Any, **options: Any
+    ) -> Any:
+        unusual = any(value is not None and value is not False for value in (*rest, *options.values()))
+        layout = None if unusual else _layout(needed, input_ids, attention_mask, position_ids)
+        if not (layout and suits(body, layout[1])):
+            return own(input_ids, attention_mask, position_ids, *rest, **options)
+        states: Any = hidden(body, input_ids, *layout)
+        if (kept := layout[2]) is not None:
+            states = states.new_zeros(needed.numel(), states.shape[1]).index_copy(0, kept, states)
+        return BaseModelOutputWithPast(last_hidden_state=states.unflatten(0, needed.shape))
+
+    return forward
+
+
+def _layout(needed: Tensor, ids: Any, mask: Any, positions: Any) -> tuple[Tensor, list[int], Tensor | None] | None:
+    """Positions, segments and kept places, as transformers reads the mask or else the positions."""
+    if not (torch.is_tensor(ids) and ids.is_cpu and ids.shape == needed.shape):
+        return None
+    if mask is not None and (positions is not None or mask.shape != ids.shape or (needed & (mask == 0)).any()):
+        return None
+    positions = torch.arange(ids.shape[1])[None] if positions is None else positions
+    if positions.shape not in (ids.shape, (1, ids.shape[1])):
+        return None
+    numbers = (positions.diff(prepend=positions[:, :1]) != 1).expand_as(ids).flatten().cumsum(0)
+    kept = None if mask is None or mask.all() else mask.flatten().nonzero()[:, 0]
+    lengths = (numbers if kept is None else numbers[kept]).unique_consecutive(return_counts=True)[1]
+    return positions, lengths.tolist(), kept
 
 
 def _is_llamas(module: nn.Module, name: str) -> bool:
@@ -40,8 +80,8 @@ def _is_llamas(module: nn.Module, name: str) -> bool:
 
 
 def _is_plain(body: Any) -> bool:
-    """Projections are called as they are, so they may be anything. The other modules are passed over."""
-    passed_over = [(body, "LlamaModel"), (body.norm, "LlamaRMSNorm")]
+    """The embedding and the projections are called as they are, so they may be anything. The rest are passed over."""
+    passed_over = [(body.norm, "LlamaRMSNorm")]
     for layer in body.layers:
         if not _is_llamas(layer, "LlamaDecoderLayer") or layer.gradient_checkpointing:
             return False
@@ -62,14 +102,20 @@ def _is_watched(m: nn.Module) -> bool:
 @torch.no_grad()
 def _gives_its_own_answer(body: Any) -> bool:
     """In case a setting, or a later transformers, means something else by a Llama."""
-    x = torch.randn(8, body.config.hidden_size, generator=torch.Generator().manual_seed(0)) * 0.02
-    own = body(inputs_embeds=x[None], use_cache=False)[0][0]
-    return torch.allclose(_layers(body, x, torch.arange(len(x)), [len(x)]), own, atol=1e-4 * float(own.abs().max()))
+    x = torch.randn(1, 8, body.config.hidden_size, generator=torch.Generator().manual_seed(0), dtype=torch.float32) / 50
+    # An adapter's dropout would fail the trial, and move the random state.
+    modes = {module: module.training for module in body.modules()}
+    own = type(body).forward(body.eval(), inputs_embeds=x, use_cache=False)[0][0]
+    found = _layers(body, x, torch.arange(8)[None], [8], None)
+    for module, training in modes.items():
+        module.training = training
+    return torch.allclose(found, own, atol=1e-4 * float(own.abs().max()))
 
 
-def _layers(body: Any, x: Tensor, positions: Tensor, segments: list[int]) -> Tensor:
+def _layers(body: Any, x: Tensor, positions: Tensor, segments: list[int], kept: Tensor | None) -> Tensor:
+    parts = (part.expand(len(x), -1, -1).flatten(0, 1) for part in (x, *body.rotary_emb(x, positions)))
+    x, cos, sin = (part.contiguous() if kept is None else part.index_select(0, kept) for part in parts)
     bounds = torch.tensor([0, *accumulate(segments)])
-    cos, sin = (part[0].contiguous() for part in body.rotary_emb(x, positions[None]))
     for layer in body.layers:
         x = x + _attention(layer.self_attn, _norm(layer.input_layernorm, x), cos, sin, bounds)
         mlp, normed = layer.mlp, _norm(layer.post_attention_layernorm, x)
@@ -78,7 +124,7 @@ def _layers(body: Any, x: Tensor, positions: Tensor, segments: list[int]) -> Ten
 
 
 def _norm(layer: Any, x: Tensor) -> Tensor:
-    return Norm.apply(x, layer.weight, layer.variance_epsilon)
+    return Norm.apply(x, layer.weight.contiguous(), layer.variance_epsilon)
 
 
 def _attention(layer: Any, x: Tensor, cos: Tensor, sin: Tensor, bounds: Tensor) -> Tensor:
