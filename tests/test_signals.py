@@ -1,14 +1,15 @@
-"""Start signals, against counting one base and one candidate at a time."""
+"""The quick ways of gene calling, against one base, candidate or member at a time."""
 
 from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from genolib import datasets
-from genolib.annotation import signals
+from genolib.annotation import scorer, signals
 from genolib.annotation.genomes import Contig
 from genolib.annotation.orfs import Orfs
 from genolib.annotation.tracks import View
@@ -60,3 +61,13 @@ def test_a_circle_has_one_form_however_it_is_turned(length, shift, flipped):
     bases = np.random.default_rng(length).integers(4, size=length, dtype=np.uint8)
     turned = np.roll(kmers.reverse_complement(bases) if flipped else bases, shift)
     np.testing.assert_array_equal(*(View.of(Contig("", form, True)).bases() for form in (bases, turned)))
+
+
+def test_the_scorers_members_side_by_side_are_each_alone():
+    torch.manual_seed(0)
+    made, features = scorer.Scorer(), torch.randn(1100, scorer.FEATURES)
+    made.centre, made.spread = torch.randn(scorer.FEATURES), torch.rand(scorer.FEATURES) + 0.1
+    wanted = torch.stack([member((features - made.centre) / made.spread).T for member in made.members])
+    torch.testing.assert_close(made._outputs(features), wanted)
+    with torch.no_grad():
+        torch.testing.assert_close(made._outputs(features), wanted)

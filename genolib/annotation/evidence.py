@@ -24,17 +24,25 @@ def _log(x: np.ndarray) -> np.ndarray:
     return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
 
 
+def _counts(pairs: np.ndarray) -> np.ndarray:
+    """[64, 64]. In blocks, since bincount would widen all the pairs to 64 bits at once."""
+    blocks = np.array_split(pairs, len(pairs) // 100_000 + 1)
+    counts = np.sum([np.bincount(block, minlength=_CODONS**2) for block in blocks], 0)
+    return counts.reshape(_CODONS, -1)[:-1, :-1]
+
+
 class Evidence:
     """It takes the hopeless candidates out of `orfs`."""
 
     def __init__(self, orfs: Orfs, tracks: list[np.ndarray]) -> None:
         self.orfs, (plus, minus) = orfs, side_by_side(tracks, 0)
         # Sums may wrap around, since only their differences are used.
-        self.sums = np.r_[np.int32(0), np.cumsum(np.r_[plus, minus[::-1]], dtype=np.int32)]
+        self.sums = np.concatenate([[0], plus, minus[::-1]], dtype=np.int32)
+        np.cumsum(self.sums, out=self.sums)
         self._prune()
         self.first_guess = self._guess()
         self.pairs = orfs.codons.astype(np.int16) * _CODONS + np.roll(orfs.codons, -3)
-        self.all_pairs = np.bincount(self.pairs, minlength=_CODONS**2).reshape(_CODONS, -1)[:-1, :-1]
+        self.all_pairs = _counts(self.pairs)
         self.signals = Signals(orfs, self.kind)
         self.fixed = self._fixed()
 
@@ -107,7 +115,7 @@ class Evidence:
         calls = calls[o.length[calls] >= 150]
         counts = (o.length[calls] - 9) // 3
         places = np.repeat(o.start[calls] + 3 - 3 * (np.cumsum(counts) - counts), counts) + 3 * np.arange(counts.sum())
-        inside = np.bincount(self.pairs[places], minlength=_CODONS**2).reshape(_CODONS, -1)[:-1, :-1]
+        inside = _counts(self.pairs[places])
         anywhere = (self.all_pairs.sum(0) + 1) / (self.all_pairs.sum() + 64)
         in_genes = (inside.sum(0) + 1000 * anywhere) / (inside.sum() + 1000)
         table = np.zeros((_CODONS, _CODONS))
@@ -116,7 +124,7 @@ class Evidence:
         # Other frames are compared too, and their stops would drown everything else.
         table[codons.STOPS] = table[:, codons.STOPS] = 0
         sums = np.zeros((o.size // 3 + 2, 3), np.int32)
-        sums.ravel()[3 : o.size + 3] = look_up(np.rint(table * _MILLI).astype(np.int32).ravel(), self.pairs)
+        look_up(np.rint(table * _MILLI).astype(np.int32).ravel(), self.pairs, sums.ravel()[3 : o.size + 3])
         flat = np.cumsum(sums, 0, out=sums).ravel()
 
         def odds(start: np.ndarray, stop: np.ndarray) -> np.ndarray:

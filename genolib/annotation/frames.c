@@ -4,7 +4,8 @@
 
 #include "common.h"
 
-enum { WIDTH = 16, FEATURES = 6, FRAMES = 6, POOL = 4, CODONS = 65, MARGIN = 16, FAR_LAYERS = 6, DISTANCES = 801 };
+enum { WIDTH = 16, FEATURES = 6, FRAMES = 6, POOL = 4, MARGIN = 16, FAR_LAYERS = 6 };
+enum { UNKNOWN = 64, CODONS = 65, DISTANCES = 801 };
 enum { PARTS = WIDTH / LANES, TOGETHER = 8 / PARTS };
 
 typedef float Row[WIDTH];
@@ -18,7 +19,7 @@ typedef struct {
     float logs[DISTANCES], is_stop[CODONS], is_start[CODONS];
 } Weights;
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 #define EACH_CHANNEL _Pragma("omp simd") for (int c = 0; c < WIDTH; c++)
 #define EACH_PART UNROLLED for (int part = 0; part < PARTS; part++)
 #define EACH_SUM UNROLLED for (int r = 0; r < TOGETHER; r++) EACH_PART
@@ -30,7 +31,7 @@ static inline __attribute__((always_inline)) void add_layer(Row *out, Int count,
         Vector sums[TOGETHER][PARTS], weight[PARTS];
         EACH_SUM sums[r][part] = ((Vector *)out[t + r])[part] + ((Vector *)bias)[part];
         for (int tap = 0; tap < taps; tap++)
-            for (int c = 0; c < inputs; c++) {
+            UNROLLED for (int c = 0; c < inputs; c++) {
                 const float *x = in + (t + (tap - taps / 2) * step) * inputs + c;
                 EACH_PART weight[part] = load_once(weights[tap * inputs + c], part);
                 EACH_SUM sums[r][part] += x[r * inputs] * weight[part];
@@ -48,24 +49,29 @@ static void convolve(Row *x, Int count, const Convolution *layer, Int dilation, 
     add_layer(x, count, room[MARGIN], WIDTH, 3, dilation, layer->bias, layer->taps);
 }
 
+/* Stops come at random, so a branch on them would often be guessed wrong. */
+static inline int32_t choose(int32_t yes, int32_t a, int32_t b) { return b ^ ((a ^ b) & -yes); }
+
 /* A frame's codons are 3 apart, two to a token. Places are doubled; an odd one is an unknown codon or an edge. */
 static void embed(Row *x, Int tokens, const uint8_t *codons, const Weights *w, Row *room) {
     float (*features)[FEATURES] = (void *)room;
     int32_t *afters = (int32_t *)(features + tokens), before = -1, after = 4 * tokens + 1, start = -2;
-    for (int32_t i = 2 * tokens - 1; i >= 0; i--) {
-        int codon = codons[3 * i];
-        afters[i] = after = codon == CODONS - 1 ? 2 * i + 1 : w->is_stop[codon] ? 2 * i : after;
-    }
-    for (int32_t i = 0; i < 2 * tokens; i++) {
-        int codon = codons[3 * i];
-        before = codon == CODONS - 1 ? 2 * i + 1 : w->is_stop[codon] ? 2 * i : before;
-        start = w->is_start[codon] ? 2 * i : start;
-        if (i % 2) continue;
-        int32_t distances[] = {2 * i - before + 1, afters[i] - 2 * i, afters[i] - before + 1, start - before};
-        for (int d = 0; d < 4; d++)
-            features[i / 2][d] = w->logs[distances[d] < 0 ? 0 : least(distances[d], DISTANCES - 1)];
-        features[i / 2][4] = before & 1, features[i / 2][5] = afters[i] & 1;
-        memcpy(x[i / 2], w->pairs[codon * CODONS + codons[3 * i + 3]], sizeof(Row));
+    int32_t closes[CODONS], opens[CODONS];
+    for (int codon = 0; codon < CODONS; codon++)
+        closes[codon] = w->is_stop[codon] || codon == UNKNOWN, opens[codon] = w->is_start[codon];
+    for (int32_t i = 2 * tokens - 1; i >= 0; i--)
+        afters[i] = after = choose(closes[codons[3 * i]], 2 * i + codons[3 * i] / UNKNOWN, after);
+    for (int32_t t = 0; t < tokens; t++) {
+        int32_t first = codons[6 * t], second = codons[6 * t + 3], here = 4 * t, after = afters[2 * t];
+        before = choose(closes[first], here + first / UNKNOWN, before);
+        start = choose(opens[first], here, start);
+        int32_t distances[] = {here - before + 1, after - here, after - before + 1, start - before};
+        distances[3] = choose(start > before, distances[3], 0);
+        UNROLLED for (int d = 0; d < 4; d++) features[t][d] = w->logs[least(distances[d], DISTANCES - 1)];
+        features[t][4] = before & 1, features[t][5] = after & 1;
+        memcpy(x[t], w->pairs[first * CODONS + second], sizeof(Row));
+        before = choose(closes[second], here + 2 + second / UNKNOWN, before);
+        start = choose(opens[second], here + 2, start);
     }
     add_layer(x, tokens, features[0], FEATURES, 1, 0, w->frame_bias, w->from_frame);
 }

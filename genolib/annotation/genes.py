@@ -96,9 +96,9 @@ def _genes(scorer: Scorer, views: Sequence[View], found: Sequence[np.ndarray], c
 
 
 def _restored(gene: Gene, view: View, shift: int) -> Gene:
-    length = len(view.contig.bases)
-    left = (-gene.right - shift if view.flipped else gene.left + shift) % length
-    return gene._replace(parts=((left, left + gene.length),), reverse=gene.reverse != view.flipped)
+    ((start, stop),) = gene.parts
+    left = (-stop - shift if view.flipped else start + shift) % len(view.contig.bases)
+    return Gene(((left, left + stop - start),), gene.reverse != view.flipped, *gene[2:])
 
 
 def segments(track: np.ndarray) -> list[Gene]:

@@ -44,9 +44,9 @@ class Orfs:
         closed = kmers.look_up(codons.IS_STOP, self.codons) | gap
         opening = kmers.look_up(codons.IS_START, self.codons)
         opening[3:] |= gap[:-3] & ~closed[3:]
-        found = []
+        found, marked = [], [(places, places % 3) for places in map(np.flatnonzero, (opening, closed))]
         for frame in range(3):
-            starts, ends = (3 * np.flatnonzero(marks[frame::3]) + frame for marks in (opening, closed))
+            starts, ends = (places.compress(frames == frame) for places, frames in marked)
             after = np.searchsorted(ends, starts)
             found.append(np.stack([starts, ends[after], ends[after - 1] + 3]))
         start, stop, begin = np.concatenate(found, 1)

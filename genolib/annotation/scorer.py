@@ -10,7 +10,7 @@ from torch import Tensor, nn
 FEATURES = 65
 MEMBERS = 4
 _WIDTH = 48
-_BLOCK = 2048
+_BLOCK = 512
 
 
 def sum_by(values: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -35,12 +35,26 @@ class Scorer(nn.Module):
         Returns [candidates, members], the log of each start's probability if its stop ends a gene, and
         [stops, members], the log odds that it does.
         """
-        blocks = ((block - self.centre) / self.spread for block in features.split(_BLOCK))
-        start, gene = torch.cat([torch.stack([member(x) for member in self.members], 1) for x in blocks]).unbind(2)
+        start, gene = self._outputs(features).permute(1, 2, 0).contiguous()
         top = start.new_full((count, MEMBERS), -torch.inf)
         start = start - top.scatter_reduce(0, orf[:, None].expand_as(start), start.detach(), "amax")[orf]
         log_shares = start - sum_by(start.exp(), orf, count).log().index_select(0, orf)
         return log_shares, sum_by(log_shares.exp() * gene, orf, count)
+
+    def _outputs(self, features: Tensor) -> Tensor:
+        """[members, 2, candidates]. The members run side by side, with the features' scaling in their first layer."""
+        (first, shift), *later = (
+            (torch.stack([one.weight for one in layers]), torch.stack([one.bias for one in layers])[..., None])
+            for layers in zip(*(member[::2] for member in self.members), strict=True)  # type: ignore[index]
+        )
+        first = (first / self.spread).flatten(0, 1)
+        shift, found = shift.flatten(0, 1) - first @ self.centre[:, None], []
+        for block in features.split(_BLOCK):
+            x = torch.addmm(shift, first, block.T).unflatten(0, (MEMBERS, -1))
+            for weight, bias in later:
+                x = torch.baddbmm(bias, weight, nn.functional.silu(x, inplace=not x.requires_grad))
+            found.append(x)
+        return torch.cat(found, 2)
 
     @torch.no_grad()
     def probabilities(self, features: np.ndarray, orf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -65,9 +65,9 @@ def to_codes(ids: np.ndarray, k: int) -> np.ndarray:
     return codes
 
 
-def look_up(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+def look_up(table: np.ndarray, index: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """table[index], in blocks. numpy would first widen the whole index to 64 bits, which takes longer than the rest."""
-    flat, found = index.ravel(), np.empty(index.size, table.dtype)
+    flat, found = index.ravel(), np.empty(index.size, table.dtype) if out is None else out
     for start in range(0, len(flat), _BLOCK):
         table.take(flat[start : start + _BLOCK], out=found[start : start + _BLOCK], mode="clip")
     return found.reshape(index.shape)
@@ -75,12 +75,13 @@ def look_up(table: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 def words_ending(codes: np.ndarray, size: int) -> np.ndarray:
     """For each base, the value of the `size` bases that end at it, with an unknown one as A. `size` is at most 32."""
-    words = (codes & 3).astype(np.uint32 if size <= 16 else np.uint64)
-    span = 1
+    words, span = codes & 3, 1
     while span < size:
-        words[span:] |= words[:-span] << 2 * span
+        # Only as wide as needed so far, since the time goes into memory.
+        words = words.astype(np.min_scalar_type(16**span - 1), copy=False)
+        words[span:] |= words[:-span] * words.dtype.type(4**span)
         span *= 2
-    return words & (4**size - 1)
+    return words.astype(np.uint32 if size <= 16 else np.uint64, copy=False) & (4**size - 1)
 
 
 def sliding_words(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
