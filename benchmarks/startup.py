@@ -44,5 +44,5 @@ def first_step():
 
 
 if __name__ == "__main__":
-    alone, whole = map(statistics.median, zip(*((imports(), first_step()) for _ in range(3)), strict=True))
+    alone, whole = map(statistics.median, zip(*((imports(), first_step()) for _ in range(7)), strict=True))
     print(f"imports {alone:.1f} s; first step done after {whole:.1f} s, which is {whole - alone:.1f} s more")

@@ -48,6 +48,13 @@ def test_environment_and_constraints_are_in_step_with_pyproject():
     assert "torch==2.13.0" in pins
 
 
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_lazy_imports_leave_the_garbage_collector_as_it_was(before):
+    state = "(gc.isenabled(), gc.get_freeze_count() > 0)"
+    code = f"import gc; from genolib import lm; {before}; was = {state}; lm.TrainSettings; assert {state} == was"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_checking_parameters_does_not_import_torch():
     code = "import sys; from genolib import lm; lm.TrainSettings(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -48,11 +48,17 @@ def _counts(windows: Windows) -> report.Section:
 
 
 def _figure(windows: Windows) -> report.Picture:
+    from matplotlib.ticker import EngFormatter
+
     records, picture = windows.corpus.records, report.Picture(2, height=2.8)
     left, right = picture.axes
     lengths = records["length"]
     left.hist(lengths, np.geomspace(lengths.min() / 2, lengths.max() * 2, 42), color=report.BLUE)
     left.set_xscale("log")
+    # Plain labels, which also spare the report matplotlib's slow start of its maths parser.
+    left.xaxis.set_major_formatter(EngFormatter(sep=""))
+    left.xaxis.set_minor_formatter("")
+    left.locator_params("x", numticks=5, subs=(1, 2, 5) if lengths.max() < 10 * lengths.min() else (1,))
     left.yaxis.get_major_locator().set_params(integer=True)
     report.label(left, "Lengths of the records", "Length (bases)", "Records")
     if len(records) >= 30:
