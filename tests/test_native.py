@@ -94,6 +94,7 @@ def test_adapters_and_scaled_positions_are_taken_along(built):
         lambda made: setattr(made.layers[0], "gradient_checkpointing", True),
         lambda made: setattr(made.config, "attention_dropout", 0.1),
         lambda made: setattr(made.layers[0].mlp, "act_fn", torch.nn.GELU()),
+        lambda made: delattr(made.layers[0].self_attn, "scaling"),
     ],
 )
 def test_a_changed_llama_runs_its_own_code(built, change):

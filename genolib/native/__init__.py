@@ -1,6 +1,6 @@
 """C kernels, built for this CPU when they are first needed. Each has a twin in torch, which runs where they cannot.
 
-Building takes under a second, and nothing is cached: on a cluster, the next node may have another CPU.
+Building takes about a second, and nothing is cached: on a cluster, the next node may have another CPU.
 """
 
 import ctypes

@@ -83,7 +83,7 @@ def _is_plain(body: Any) -> bool:
     """The embedding and the projections are called as they are, so they may be anything. The rest are passed over."""
     passed_over = [(body.norm, "LlamaRMSNorm")]
     for layer in body.layers:
-        if not _is_llamas(layer, "LlamaDecoderLayer") or layer.gradient_checkpointing:
+        if not _is_llamas(layer, "LlamaDecoderLayer") or getattr(layer, "gradient_checkpointing", True):
             return False
         passed_over += [(layer, "LlamaDecoderLayer"), (layer.self_attn, "LlamaAttention"), (layer.mlp, "LlamaMLP")]
         passed_over += [(norm, "LlamaRMSNorm") for norm in (layer.input_layernorm, layer.post_attention_layernorm)]
@@ -105,10 +105,14 @@ def _gives_its_own_answer(body: Any) -> bool:
     x = torch.randn(1, 8, body.config.hidden_size, generator=torch.Generator().manual_seed(0), dtype=torch.float32) / 50
     # An adapter's dropout would fail the trial, and move the random state.
     modes = {module: module.training for module in body.modules()}
-    own = type(body).forward(body.eval(), inputs_embeds=x, use_cache=False)[0][0]
-    found = _layers(body, x, torch.arange(8)[None], [8], None)
-    for module, training in modes.items():
-        module.training = training
+    try:
+        own = type(body).forward(body.eval(), inputs_embeds=x, use_cache=False)[0][0]
+        found = _layers(body, x, torch.arange(8)[None], [8], None)
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return False
+    finally:
+        for module, training in modes.items():
+            module.training = training
     return torch.allclose(found, own, atol=1e-4 * float(own.abs().max()))
 
 
