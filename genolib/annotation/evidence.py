@@ -3,6 +3,8 @@
 Some of it is fixed: the network's track, lengths, the start codon. The rest is estimated again from the calls so
 far on this very genome: its codon pairs, what lies around its starts, and the neighbouring genes. Each estimate is
 pulled towards a neutral or usual value, so a plasmid alone does no harm.
+
+A saved scorer expects exactly these features, and those of signals.py. To change one is to change the model's format.
 """
 
 import numpy as np
