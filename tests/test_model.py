@@ -124,3 +124,4 @@ def test_a_packed_step_reads_no_value_back_from_its_device(varlen, k, monkeypatc
     torch.nn.utils.clip_grad_norm_(toy.network.parameters(), 1)
     Muon(inner_matrices(toy.network), 0.1).step()
     assert found.each.shape == (11,) and all(p.grad is not None for p in toy.network.parameters())
+    assert [len(rows) for rows in loss._to_redo(found.each > 0, may_wait=False)] == [11]

@@ -76,8 +76,8 @@ def test_imports_run_one_way():
         "training": ["io", "run"],
         "dna": [],
         "native": [],
-        "lm": ["io", "run", "training", "datasets", "dna"],
-        "annotation": ["io", "run", "training", "datasets", "dna", "lm"],
+        "lm": ["io", "run", "training", "datasets", "dna", "native"],
+        "annotation": ["io", "run", "training", "datasets", "dna", "native", "lm"],
         "properties": ["io", "run", "training", "datasets", "dna", "lm"],
         "compare": ["io", "run", "lm"],
         "geography": ["io", "run", "training", "datasets"],
@@ -87,7 +87,7 @@ def test_imports_run_one_way():
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("genolib"):
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                assert set(used) <= {"errors", "_lazy", "native", home, *below[home]}, file
+                assert set(used) <= {"errors", "_lazy", home, *below[home]}, file
 
 
 @pytest.mark.parametrize("file", [file for file in SOURCES if ">>> " in file.read_text()], ids=lambda file: file.stem)

@@ -18,6 +18,11 @@ from transformers.masking_utils import causal_mask_function, sdpa_mask
 NAME = "genolib_segments"
 
 
+def segment_starts(positions: Tensor) -> Tensor:
+    """[rows, length]: where a packed sequence begins, as transformers reads `position_ids`."""
+    return torch.diff(positions, prepend=positions[:, :1]) != 1
+
+
 def _mask(*, q_length: int, kv_length: int, attention_mask: Tensor | None = None, **options: Any) -> Tensor | None:
     if q_length == kv_length and (attention_mask is None or attention_mask.all()):
         return None
@@ -38,7 +43,7 @@ def _attend(
     rows, heads, length, _ = query.shape
     positions = options.get("position_ids")
     if segments is None and positions is not None and length == key.shape[2]:
-        starts = torch.diff(positions, prepend=positions[:, :1]).expand(rows, -1) != 1
+        starts = segment_starts(positions).expand(rows, -1)
         if attention_mask is not None:
             number = starts.cumsum(1)[:, None]
             attention_mask = attention_mask & (number[..., None] == number[..., None, :])

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from genolib.dna import kmers
 from genolib.lm import softmax
 from genolib.lm.native import loss as kernel
 
@@ -78,15 +77,12 @@ class Criterion:
         """The same loss from finished `logits` [tokens, vocabulary], in log space throughout."""
         log_p = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
         each = -log_p.gather(1, targets[:, None])[:, 0]
-        if self.k:
-            k, is_kmer, columns = self.k, *softmax.base_columns(targets, self.k)
-            members = self.indicator(logits.shape[1], logits.device).T.bool()
+        if k := self.k:
+            is_kmer, columns = softmax.are_kmers(targets, k), softmax.base_columns(targets, k)
+            members = softmax.base_indicator(k, logits.shape[1], self.specials_count_as_a, logits.device).T.bool()
             marginals = [log_p.masked_fill(~members[column], -torch.inf).logsumexp(1) for column in columns.T]
-            each = torch.where(is_kmer[:, 0], -torch.stack(marginals).sum(0), each) / k
+            each = torch.where(is_kmer, -torch.stack(marginals).sum(0), each) / k
         return Loss((each * weights).sum(), each.detach())
-
-    def indicator(self, size: int, device: torch.device) -> Tensor:
-        return softmax.base_indicator(self.k, size, self.specials_count_as_a, device)
 
 
 class _Fused(torch.autograd.Function):
@@ -123,7 +119,7 @@ class _Fused(torch.autograd.Function):
 
         underflowed = likelihoods.amin(1) < softmax.SMALLEST
         each = -likelihoods.log().mean(1).masked_fill(underflowed, 0)
-        each = torch.where((targets >= kmers.FIRST_KMER) & (targets < kmers.FIRST_KMER + 4**k), each, each / k)
+        each = torch.where(softmax.are_kmers(targets, k), each, each / k)
         ctx.save_for_backward(d_hidden, d_weight)
         ctx.mark_non_differentiable(each, underflowed)
         return each @ weights, each, underflowed

@@ -51,10 +51,14 @@ def base_indicator(k: int, size: int, specials_as_a: bool, device: torch.device)
         return torch.tensor(matches, dtype=torch.float32, device=device)
 
 
-def base_columns(targets: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """[tokens, 1], which targets are k-mers, and [tokens, k] the indicator's column for each of their bases."""
+def are_kmers(ids: Tensor, k: int) -> Tensor:
+    return (ids >= kmers.FIRST_KMER) & (ids < kmers.FIRST_KMER + 4**k)
+
+
+def base_columns(targets: Tensor, k: int) -> Tensor:
+    """[tokens, k]: the indicator's column for each base of the targets that are k-mers."""
     values, place = targets[:, None] - kmers.FIRST_KMER, torch.arange(k, device=targets.device)
-    return (values >= 0) & (values < 4**k), 4 * place + ((values >> 2 * (k - 1 - place)) & 3)
+    return 4 * place + ((values >> 2 * (k - 1 - place)) & 3)
 
 
 class _Grid:
@@ -109,7 +113,8 @@ class Softmax:
         p = logits.exp_() if self.tame else torch.softmax(logits, 1, out=logits if logits.is_cpu else None)
         likelihoods = p.gather(1, targets[:, None]).to(self.exact)
         if k := self.k:
-            (is_kmer, columns), (marginals, masses) = base_columns(targets, k), self.grid.marginals(p)
+            is_kmer, columns = are_kmers(targets, k)[:, None], base_columns(targets, k)
+            marginals, masses = self.grid.marginals(p)
             likelihoods = torch.where(is_kmer, marginals.gather(1, columns), likelihoods) / masses
             if learning:
                 pulls = is_kmer / -likelihoods.clamp(min=SMALLEST)

@@ -27,10 +27,15 @@ from genolib.training import curves, hardware, launch
 _OUTPUTS = ("corpus", "eval_corpus", "model", *launch.OUTPUTS)
 
 
+def _on_cpu(settings: TrainSettings) -> bool:
+    return hardware.pick_device(settings.device).type == "cpu"
+
+
 def start_training(settings: TrainSettings) -> Run[TrainSettings]:
     """Check the inputs and the hardware, and open the run folder."""
-    library.start()
     launch.check(settings)
+    if _on_cpu(settings):
+        library.start()
     inputs = {
         "sequences": inputs_of(settings.sequences, datasets.ECOLI),
         "eval_sequences": inputs_of(settings.eval_sequences),
@@ -115,8 +120,7 @@ def train(run: Run[TrainSettings], data: Data) -> Fit:
             lm.save(folder)
             card = {"format": layout.FORMAT, "kind": "lm", "k": lm.k, "context": lm.context}
             card |= {"packs": lm.packs, "fused": lm.plain_head, "parameters": lm.network.num_parameters()}
-            on_cpu = hardware.pick_device(run.settings.device).type == "cpu"
-            card["lack"] = library.lack() if on_cpu else ""
+            card["lack"] = library.lack() if _on_cpu(run.settings) else ""
             card |= _save_baseline(data, lm, folder) if lm.k else {}
             paths.write_json(folder / layout.CARD, card | dataclasses.asdict(state))
     paths.remove(run / "checkpoints")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutputWithPast
 
+from genolib.lm.attention import segment_starts
 from genolib.lm.native import library
 from genolib.lm.native.layers import Attend, Gate, Norm, Rotate
 
@@ -69,7 +70,7 @@ def _layout(needed: Tensor, ids: Any, mask: Any, positions: Any) -> tuple[Tensor
     positions = torch.arange(ids.shape[1])[None] if positions is None else positions
     if positions.shape not in (ids.shape, (1, ids.shape[1])):
         return None
-    numbers = (positions.diff(prepend=positions[:, :1]) != 1).expand_as(ids).flatten().cumsum(0)
+    numbers = segment_starts(positions).expand_as(ids).flatten().cumsum(0)
     kept = None if mask is None or mask.all() else mask.flatten().nonzero()[:, 0]
     lengths = (numbers if kept is None else numbers[kept]).unique_consecutive(return_counts=True)[1]
     return positions, lengths.tolist(), kept
